@@ -63,7 +63,7 @@ def matched() -> None:
     rows = {
         # hetlab runs at least two chains, so both do.
         "hetlab, 200 trees": with_hetlab(
-            study, n_trees=200, n_chains=2, n_burn_in=100, n_draws=500, thin=1
+            study, n_estimators=200, n_chains=2, n_burn_in=100, n_draws=500, thin=1
         ),
         "dbarts, 200 trees": with_dbarts(study, 200, 100, 500, 1, 2, THREADS),
         "hetlab, 30 trees": with_hetlab(study),

@@ -34,8 +34,9 @@ from hetlab.distributional.individual import individual_intervals
 from hetlab.distributional.oaxaca import MeanDecomposition, oaxaca_blinder
 from hetlab.distributional.regression import QuantileRegression, quantile_regression
 from hetlab.exercises import check
+from hetlab.targeting.budget import BudgetRule
 from hetlab.targeting.evaluation import Rate, rate
-from hetlab.targeting.policy import BudgetRule, PolicyTree
+from hetlab.targeting.policy_tree import PolicyTree
 
 __all__ = [
     "BARTLearner",

@@ -38,7 +38,7 @@ METHODS = {
     "XLearner": {},
     "RLearner": {},
     "DRLearner": {},
-    "BARTLearner": {"n_trees": 5, "n_chains": 2, "n_draws": 10, "thin": 1},
+    "BARTLearner": {"n_estimators": 5, "n_chains": 2, "n_draws": 10, "thin": 1},
     "StackedLearner": {"learners": {"a": "lasso", "b": "forest"}},
     "PolicyTree": {},
     "BudgetRule": {"model": T_LEARNER},

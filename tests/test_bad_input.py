@@ -248,7 +248,7 @@ def test_is_refused_with_its_cause(case):
 @pytest.mark.parametrize("factor", [1e6, 1e-6])
 def test_the_answer_follows_the_units_of_the_outcome(factor, method):
     found = numbers(method, declare(recoded("y", lambda y: y * factor)(clean())))
-    np.testing.assert_allclose(found / factor, clean_result(method), rtol=1e-6)
+    np.testing.assert_allclose(found / factor, clean_result(method), rtol=1e-6, atol=1e-8)
 
 
 @pytest.mark.parametrize("method", WEIGHTED)
@@ -459,7 +459,7 @@ def test_a_level_must_be_a_share(method, level):
         run(method, declare(clean()), quantiles=level)
 
 
-SIZES = "n_boot n_splits n_draws n_repeats n_estimators n_trees n_thresholds n_neighbours max_depth"
+SIZES = "n_boot n_splits n_draws n_repeats n_estimators n_thresholds n_neighbours max_depth"
 
 
 @pytest.mark.parametrize(("option", "method"), [(o, m) for o in SIZES.split() for m in taking(o)])

@@ -6,9 +6,10 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.dummy import DummyRegressor
 
 import hetlab as hl
-from tests.public_methods import CLASSES, DESIGN, METHODS, clean, declare, numbers, taking
+from tests.public_methods import CLASSES, DESIGN, METHODS, clean, declare, numbers, run, taking
 
 pytestmark = pytest.mark.filterwarnings("ignore:For this average", "ignore:Common support")
 # These draw random numbers for their bands and adjusted p-values alone.
@@ -103,3 +104,40 @@ def test_options_are_keywords_and_end_with_the_seed_and_the_cores(method):
     positional = [name for name, p in parameters.items() if p.kind != p.KEYWORD_ONLY]
     assert len(positional) <= (0 if method in CLASSES else 2)
     assert all(parameters[name].default is None for name in ending)
+
+
+def test_an_option_of_one_name_has_one_default():
+    defaults = {}
+    for method in METHODS:
+        for name, parameter in inspect.signature(getattr(hl, method)).parameters.items():
+            defaults.setdefault(name, set()).add(repr(parameter.default))
+    # Sizes suit each method, and the other two choose among its own variants.
+    sizes = {"n_estimators", "n_splits", "n_draws", "n_boot", "min_samples_leaf", "max_depth"}
+    differing = {name for name, values in defaults.items() if len(values) > 1}
+    assert differing == sizes | {"method", "quantiles"}
+
+
+@pytest.mark.parametrize("method", taking("propensity_model"))
+def test_a_known_propensity_is_used_in_place_of_any_model_of_it(method):
+    # The instrumental forest's model also serves the instrument, whose chances are not declared.
+    found = numbers(method, declare(clean()), propensity_model="lasso")
+    assert found.equals(usual(method)) == (method != "InstrumentalForest")
+
+
+@pytest.mark.parametrize("method", taking("outcome_model"))
+def test_a_model_of_the_outcome_is_never_ignored(method):
+    assert not numbers(method, declare(clean()), outcome_model=DummyRegressor()).equals(
+        usual(method)
+    )
+
+
+@pytest.mark.parametrize("method", CLASSES)
+def test_a_fit_that_fails_leaves_no_trace_of_an_earlier_one(method):
+    frame = clean()
+    model = run(method, declare(frame))
+    model.n_jobs = model.n_folds = model.n_estimators = 0
+    model.outcome_model = "unknown"
+    with pytest.raises(ValueError, match="must be"):
+        model.fit(declare(frame))
+    with pytest.raises(ValueError, match="not fitted"):
+        model.predict(frame)

@@ -81,11 +81,10 @@ def subgroups(knows: bool, sample: Sample, truth: Truth) -> Scores:
     groups = {f"{name} > {cut}": frame[name] > cut for name in sources for cut in (-0.25, 0.25)}
     study = sample.study(frame=frame.assign(**groups), knows_propensity=knows)
     result = hl.subgroup_effects(study, list(groups), **SEEDED)
-    yield test("20 groups, Holm", result.adjusted["p_holm"].min(), result)
-    yield test("20 groups, Romano-Wolf", result.adjusted["p_romano_wolf"].min(), result)
-    yield test(
-        "10 differences, Romano-Wolf", result.differences.adjusted["p_romano_wolf"].min(), result
-    )
+    effects, differences = result.tidy(), result.differences.tidy()
+    yield test("20 groups, Holm", effects["p_holm"].min(), result)
+    yield test("20 groups, Romano-Wolf", effects["p_romano_wolf"].min(), result)
+    yield test("10 differences, Romano-Wolf", differences["p_romano_wolf"].min(), result)
 
 
 def curve(result: Any, term: str, truth: np.ndarray, sample: Sample, name: str = "") -> Scores:

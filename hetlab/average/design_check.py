@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from sklearn.linear_model import LogisticRegression
 
-from hetlab.average.experiments import independent_covariates
+from hetlab.average.balance import tested_gaps
+from hetlab.average.experiments import covariate_design
 from hetlab.core.arrays import (
     effective_count,
     is_constant_within,
@@ -15,16 +16,18 @@ from hetlab.core.arrays import (
     sum_by,
     value_by,
 )
+from hetlab.core.cautions import FEW, few_clusters, lopsided_design
+from hetlab.core.covariates import regressors
 from hetlab.core.crossfit import cross_fit
-from hetlab.core.regression import FIRST_COEFFICIENT, choose_variance, regress, without_gaps
-from hetlab.core.scores import EXTREME
+from hetlab.core.regression import FIRST_COEFFICIENT, regress
+from hetlab.core.scores import EXTREME, has_weak_overlap
 from hetlab.core.splitting import random_folds
 from hetlab.core.study import Study, require_study
 from hetlab.core.tables import Displayed, Table, rounded, rounded_p
-from hetlab.core.weights import balance_arms, comparison_weights
+from hetlab.core.weights import balance_arms
 from hetlab.core.wording import counted, listing
 
-FEW_CLUSTERS, BALANCE_ROWS_SHOWN = 10, 6
+BALANCE_ROWS_SHOWN = 6
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -95,6 +98,7 @@ def check_design(
     No check can prove that treatment was randomized, but each can show that it was not, or not
     as declared. Balance compares :math:`(\bar X_1 - \bar X_0) / s_X` within strata, with
     p-values that follow the clusters; it is flagged if one survives Bonferroni's correction.
+    If a known propensity varies by row, each row is weighted by its chance of the other arm.
     Outcomes are looked at only to see whether they are missing.
     Taught in :doc:`/lectures/01_potential_outcomes` and :doc:`/lectures/07_pkh`.
 
@@ -117,7 +121,7 @@ def check_design(
         index=["control", "treated"],
         columns=["rows", "clusters"],
     )
-    balance, missing = _balance(study), _missing(study)
+    balance, missing = tested_gaps(study), _missing(study)
     propensity = _propensity(study, random_state, n_jobs)
     reports = {
         "assignment": _assignment(study),
@@ -187,7 +191,7 @@ def _clusters(study: Study, arms: pd.DataFrame) -> tuple[str, str]:
     sizes, shares = np.bincount(study.clusters), sum_by(study.clusters, study.weights) / study.n
     fact = f"{sizes.min():,} to {sizes.max():,} rows each, with median {np.median(sizes):,.0f}"
     fewest, effective = arms["clusters"].min(), effective_count(shares)
-    if fewest < FEW_CLUSTERS or effective < 1.5 * FEW_CLUSTERS:
+    if fewest < FEW or few_clusters(study.clusters, study.weights):
         return fact, (
             f"The smaller arm has {fewest} clusters, and all {len(sizes):,} together weigh as "
             f"{effective:.0f} equal ones would. Intervals will be wide and only approximate; "
@@ -215,7 +219,7 @@ def _propensity(study: Study, random_state: int | None, n_jobs: int | None) -> n
     if not study.covariates:
         return mean_by(study.strata, study.d, study.weights)[study.strata]
     folds = recode(random_folds(study.clusters, 5, np.random.default_rng(random_state), study.d))
-    model = LogisticRegression(max_iter=1000)
+    model = LogisticRegression(solver="newton-cholesky")
     return cross_fit(
         model, study, study.d, folds, name="The propensity model", seed=0, n_jobs=n_jobs
     )
@@ -225,29 +229,13 @@ def _overlap(study: Study, e: np.ndarray) -> tuple[str, str]:
     count = int(np.sum(np.minimum(e, 1 - e) < EXTREME))
     is_known = study.declared_propensity is not None
     fact = "" if is_known else f"estimated propensities run from {e.min():.2f} to {e.max():.2f}"
-    if count <= 0.01 * study.n:
+    if not count or not (lopsided_design(e) if is_known else has_weak_overlap(e)):
         return fact, ""
     return fact, (
         f"Overlap is weak: {counted(count, 'row')} ({count / study.n:.0%}) have a propensity below "
         f"{EXTREME} or above {1 - EXTREME}. Few rows in the other arm are "
         "like them, so estimates will lean on those few, or on extrapolation."
     )
-
-
-def _balance(study: Study) -> pd.DataFrame:
-    columns = ["control", "treated", "sd", "std_difference", "p_value"]
-    if not study.x.matrix.shape[1]:
-        return pd.DataFrame(columns=columns, dtype=float)
-    weights, arm = comparison_weights(study), study.d.astype(int)
-    x = without_gaps(study.x.matrix, arm, weights)
-    fit = regress(study.d[:, None], x, weights, study.clusters, study.strata)
-    test = fit.infer(FIRST_COEFFICIENT, choose_variance(None, study.is_clustered))
-    control, treated = mean_by(arm, x, weights)
-    sd = np.sqrt(pd.DataFrame(study.x.matrix).groupby(arm).var().mean().fillna(0).to_numpy())
-    gap = np.divide(treated - control, sd, out=np.zeros_like(sd), where=sd > 0)
-    p_value = np.where(np.abs(gap) > 1e-9, test.p_value[0], 1.0)
-    values = np.column_stack([control, treated, sd, gap, p_value])
-    return pd.DataFrame(values, pd.Index(study.x.encoder.names, name="covariate"), columns)
 
 
 def _imbalance(balance: pd.DataFrame) -> str:
@@ -264,8 +252,7 @@ def _imbalance(balance: pd.DataFrame) -> str:
 def _aliased(study: Study) -> str:
     if not study.x.matrix.shape[1]:
         return ""
-    _, names, is_aliased = independent_covariates(study)
-    aliased = np.compress(is_aliased, names).tolist()
+    aliased = np.compress(covariate_design(study).is_aliased, regressors(study.x)[1]).tolist()
     columns = dict(zip(study.x.encoder.names, study.x.matrix.T, strict=True))
 
     def describes_strata(column: np.ndarray) -> bool:
@@ -294,7 +281,7 @@ def _attrition(study: Study) -> tuple[str, str]:
     clusters, strata = (recode(rows[role].to_numpy(dtype=int)) for role in ("cluster", "strata"))
     weights = balance_arms(weights, d, strata, sum_by(strata, weights))
     fit = regress(d[:, None], is_missing, weights, clusters, strata)
-    test = fit.infer(FIRST_COEFFICIENT, choose_variance(None, study.is_clustered))
+    test = fit.infer(FIRST_COEFFICIENT, study.variance())
     gap, error = 100 * test.estimate[0], 100 * test.std_error[0]
     fact = (
         f"{is_missing.mean():.1%} of outcomes missing; treated less control is {gap:+.1f} points "

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from hetlab.average.tmle_step import target_means
-from hetlab.core.arrays import Floats, effective_count
+from hetlab.core.arrays import Floats, effective_count, has_groups
 from hetlab.core.estimates import Estimates, terms
 from hetlab.core.inference import StudentT
 from hetlab.core.nuisances import Nuisances, fit_nuisances
@@ -156,7 +156,7 @@ def dml(
 
     def regression(fit: Nuisances) -> tuple[Floats, Floats]:
         controls = [np.ones(study.n), fit.outcome[0] - study.y.mean(), fit.e] * (
-            study.n_clusters < study.n
+            has_groups(study.clusters)
         )
         return np.column_stack([study.d - fit.e, *controls]), study.y - fit.outcome[0]
 
@@ -274,7 +274,7 @@ def _repeat(
     estimate = np.median(estimates)
     error = np.sqrt(np.median(errors**2 + (estimates - estimate) ** 2))
     overlap = replace(fit, e=e).propensity(plan.clip)
-    overlap.warn()
+    overlap.warn(stacklevel=4)
     average = plan.average or f"averages over {'treated ' * (plan.term == 'att')}rows"
     source = "Estimated" if study.declared_propensity is None else "Known"
     repeats = f", median of {n_repeats} repeats" if n_repeats > 1 else ""

@@ -4,19 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from hetlab.core.arrays import Floats, Mask, is_constant_within, sum_by
+from hetlab.core.arrays import Floats, is_constant_within, sum_by
+from hetlab.core.bootstrap import mean_scores
 from hetlab.core.covariates import regressors
+from hetlab.core.design import Design
 from hetlab.core.estimates import Estimates, terms
 from hetlab.core.inference import Inference
-from hetlab.core.regression import (
-    FIRST_COEFFICIENT,
-    choose_variance,
-    describe_aliased,
-    describe_variance,
-    regress,
-)
+from hetlab.core.regression import FIRST_COEFFICIENT, Regression, regress
 from hetlab.core.scores import term_for
 from hetlab.core.study import Study, require_study
+from hetlab.core.variance import describe_variance
 from hetlab.core.weights import WEIGHTING_NOTE, comparison_weights, population_weights
 from hetlab.core.wording import listing
 
@@ -42,8 +39,8 @@ def difference_in_means(
         ``"all"`` for the ``ate``, or ``"treated"`` for the ``att``.
     variance
         By default HC2 with Welch's degrees of freedom, or under clusters CR2 with Bell and
-        McCaffrey's. ``"HC1"`` and ``"CR1"`` give Stata's errors, and ``"HC2"`` gives n - k
-        degrees of freedom.
+        McCaffrey's; if a few clusters hold most rows, CR3. ``"HC1"`` and ``"CR1"`` give Stata's
+        errors, and ``"HC2"`` gives n - k degrees of freedom.
 
     Examples
     --------
@@ -57,7 +54,7 @@ def difference_in_means(
     Clustered (CR2) standard errors, Bell-McCaffrey degrees of freedom.
     """
     require_study(study)
-    kind = choose_variance(variance, study.is_clustered)
+    kind = study.variance(variance)
     weights = comparison_weights(study, target)
     fit = regress(study.d[:, None], study.y, weights, study.clusters, study.strata)
     if variance is not None or study.is_clustered:
@@ -86,8 +83,12 @@ def regression_adjustment(
 
     with rows weighted as in :func:`difference_in_means`. It assumes randomization, and not that
     the regression is true. A missing covariate takes its mean and gains an indicator. Columns
-    that add nothing are left out, and named in the result. The standard error treats
-    :math:`\bar X` as fixed, so it is for people whose covariates are like those in the sample.
+    that add nothing are left out, and named in the result.
+
+    Another sample would have another :math:`\bar X`, and so, if the effect varies, another
+    average. By default the variance gains :math:`\gamma' \operatorname{Var}(\bar X) \gamma` for
+    that, unless noise in :math:`\hat\gamma` could explain half of it. Naming a ``variance`` gives
+    the regression's own error, as R's estimatr does: it treats :math:`\bar X` as fixed.
     Taught in :doc:`/lectures/01_potential_outcomes`.
 
     Parameters
@@ -95,7 +96,8 @@ def regression_adjustment(
     target
         ``"all"`` for the ``ate``, or ``"treated"`` for the ``att``.
     variance
-        By default ``"HC2"``, or ``"CR2"`` under clusters. ``"HC1"`` and ``"CR1"`` give Stata's.
+        By default ``"HC2"``, or under clusters ``"CR2"``, or ``"CR3"`` if a few hold most rows.
+        ``"HC1"`` and ``"CR1"`` give Stata's errors.
 
     Examples
     --------
@@ -106,10 +108,10 @@ def regression_adjustment(
     """
     require_study(study)
     study.require_covariates()
-    kind = choose_variance(variance, study.is_clustered)
-    x, columns, is_aliased = independent_covariates(study)
-    names = np.compress(~is_aliased, columns).tolist()
-    x -= np.average(x, axis=0, weights=population_weights(study, target))
+    kind = study.variance(variance)
+    covariates, population = covariate_design(study), population_weights(study, target)
+    x, names = covariates.x[:, 1:], covariates.names[1:]
+    x = x - np.average(x, axis=0, weights=population)
     d = study.d[:, None]
     design, weights = np.hstack([d, x, d * x]), comparison_weights(study, target)
     fit = regress(design, study.y, weights, study.clusters, study.strata)
@@ -120,7 +122,12 @@ def regression_adjustment(
             f"The covariate {listing(np.compress(is_treatment, names).tolist())} reproduces the "
             "treatment, alone or with those before it, so the arms do not overlap. Leave it out."
         )
-    notes = [*_weighting_note(study), *describe_aliased(columns, is_aliased)]
+    notes = [*_weighting_note(study), *covariates.notes]
+    if variance is None and (added := _variance_of_centring(study, fit, x, population)):
+        inference = replace(inference, std_error=np.sqrt(inference.std_error**2 + added))
+        notes.append(
+            "The effect varies with the covariates, so the error counts noise in their means."
+        )
     if is_one_sided.any():
         one_sided = listing(np.compress(is_one_sided, names))
         notes.append(f"Given one slope for both arms, as one arm cannot tell its own: {one_sided}.")
@@ -155,14 +162,21 @@ def average_effect(
     )
 
 
-def independent_covariates(study: Study) -> tuple[Floats, list[str], Mask]:
-    """Return a full-rank matrix of covariates, every column's name, and which were left out."""
-    x, names = regressors(study.x)
-    # Measured from the first row, a constant is exactly zero and a large origin does no harm.
-    x -= x[0].copy()
-    fit = regress(x, study.y, study.weights, study.clusters, study.strata)
-    is_aliased = fit.aliased[: len(names)]
-    return x[:, ~is_aliased], names, is_aliased
+def covariate_design(study: Study) -> Design:
+    """Return the covariates that add something to the strata and to each other."""
+    return Design(*regressors(study.x), study.y, study.weights, study.clusters, study.strata)
+
+
+def _variance_of_centring(study: Study, fit: Regression, x: Floats, population: Floats) -> float:
+    """Return γ' Var(X̄) γ, or zero where noise in the estimated γ could explain half of it."""
+    slopes = np.eye(len(fit.aliased))[1 + x.shape[1] : 1 + 2 * x.shape[1]] * ~fit.aliased
+    of_means, of_slopes = (
+        mean_scores(x, population, study.clusters),
+        fit.cluster_scores(slopes, "CR1")[0],
+    )
+    covariance, gamma = of_means.T @ of_means, slopes @ fit.coefficients
+    variance, noise = gamma @ covariance @ gamma, np.sum(of_slopes.T @ of_slopes * covariance)
+    return float(variance) if variance > 2 * noise else 0.0
 
 
 def _weighting_note(study: Study) -> list[str]:

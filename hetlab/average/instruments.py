@@ -8,8 +8,9 @@ from scipy import special
 from hetlab.core.arrays import Floats, sum_by
 from hetlab.core.estimates import Estimates, terms
 from hetlab.core.inference import Inference, StudentT
-from hetlab.core.regression import FIRST_COEFFICIENT, choose_variance, describe_variance, regress
+from hetlab.core.regression import FIRST_COEFFICIENT, regress
 from hetlab.core.study import Study, require_study
+from hetlab.core.variance import describe_variance
 from hetlab.core.weights import balance_arms
 
 # Staiger and Stock's (1997) rule of thumb for the first stage's F statistic.
@@ -32,7 +33,8 @@ def wald(study: Study, *, variance: str | None = None) -> Estimates:
     Parameters
     ----------
     variance
-        By default ``"HC2"``, or ``"CR2"`` under clusters. ``"HC1"`` and ``"CR1"`` give Stata's.
+        By default ``"HC2"``, or under clusters ``"CR2"``, or ``"CR3"`` if a few hold most rows.
+        ``"HC1"`` and ``"CR1"`` give Stata's errors.
 
     Examples
     --------
@@ -43,7 +45,7 @@ def wald(study: Study, *, variance: str | None = None) -> Estimates:
     12
     """
     require_study(study)
-    kind = choose_variance(variance, study.is_clustered)
+    kind = study.variance(variance)
     refuse_varying_propensity(study)
     weights = balance_arms(
         study.weights, study.z, study.strata, sum_by(study.strata, study.weights)

@@ -7,16 +7,18 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from hetlab.average.neighbours import find_matches
-from hetlab.core.arrays import Floats, Integers, mean_by, recode, sum_by
+from hetlab.average.balance import covariate_gaps
+from hetlab.average.donors import Donors
+from hetlab.core.arrays import Floats, Integers, has_groups, recode, sum_by
 from hetlab.core.bootstrap import mean_scores
 from hetlab.core.covariates import Imputer, regressors
+from hetlab.core.design import Design
 from hetlab.core.estimates import Estimates, terms
 from hetlab.core.inference import StudentT
 from hetlab.core.logit import fit_logit
 from hetlab.core.nuisances import knowing_strata
 from hetlab.core.options import require_choice, require_count
-from hetlab.core.regression import describe_aliased, regress
+from hetlab.core.regression import regress
 from hetlab.core.scores import Propensity, term_for
 from hetlab.core.splitting import independent_units, units_and_strata
 from hetlab.core.study import Study, require_study
@@ -26,8 +28,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MAX_NEIGHBOURS = 100
-# Each row's noise is judged from this many neighbours in its own arm.
-VARIANCE_NEIGHBOURS = 2
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -53,10 +53,10 @@ class Matched(Estimates):
 
     def plot_balance(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the balance of the 40 worst covariates, over a band of 0.1 standard deviations."""
-        from hetlab import plots
+        from hetlab.plots.diagnostics import balance
 
         order = self.balance["before"].abs().round(9).nlargest(40).index
-        return plots.balance(self.balance.loc[order], ax)
+        return balance(self.balance.loc[order], ax)
 
 
 def matching(
@@ -121,7 +121,7 @@ def matching(
         space = np.column_stack([space, log_odds / log_odds.std()])
     cells = study.strata * study.has_unequal_strata
     arms = [
-        _Donors(study, arm, space, cells, population, basis, n_neighbours, bias_correction, n_jobs)
+        Donors(study, arm, space, cells, population, basis, n_neighbours, bias_correction, n_jobs)
         for arm in ((0, 1) if target == "all" else (0,))
     ]
     filled = [arms[0].filled, arms[1].filled if target == "all" else study.y]
@@ -132,7 +132,7 @@ def matching(
     )
 
     units = independent_units(study)
-    if units.max() + 1 < study.n:
+    if has_groups(units):
         multipliers = population + sum(arm.multipliers for arm in arms)
         variance = _clustered_variance(
             study,
@@ -161,79 +161,19 @@ def matching(
         *left_out,
         *overlap.notes,
     ]
+    stages = {"before": study.weights, "after": weights}
     return Matched(
         terms(term),
         StudentT(*np.array([[estimate], [np.sqrt(max(variance, 0))], [df]])),
         f"Matching: effect of {study.treatment} on {study.outcome}",
         notes,
         f"Effect on {study.outcome}",
-        balance=_balance(study, weights),
+        balance=pd.DataFrame(
+            {stage: covariate_gaps(study, w)["std_difference"] for stage, w in stages.items()}
+        ),
         weights=pd.Series(weights, study.frame.index, name="weight"),
         propensity=pd.Series(e, study.frame.index, name="propensity"),
     )
-
-
-class _Donors:
-    """One arm's rows, as matches for the other arm's.
-
-    ``filled`` is every row's outcome in this arm, seen or imputed. ``uses`` is the weight that each
-    row gains as a match, and ``multipliers`` adds the weight that the bias correction gives it.
-    """
-
-    def __init__(
-        self,
-        study: Study,
-        arm: int,
-        space: Floats,
-        cells: Integers,
-        population: Floats,
-        basis: Floats,
-        count: int,
-        corrects: bool,
-        n_jobs: int | None,
-    ) -> None:
-        self.space, self.population, self.n_jobs = space, population, n_jobs
-        is_donor, w = study.d == arm, study.weights
-        self.uses, self.squared_uses = np.zeros(study.n), np.zeros(study.n)
-        self.by_cell = []
-        for rows in pd.Series(cells).groupby(cells).indices.values():
-            seekers, donors = rows[~is_donor[rows]], rows[is_donor[rows]]
-            matches = find_matches(space[seekers], space[donors], count, n_jobs)
-            totals = matches.sums(w[donors])
-            self.uses[donors] = w[donors] * matches.uses(population[seekers] / totals)
-            self.squared_uses[donors] = w[donors] ** 2 * matches.uses(
-                (population[seekers] / totals) ** 2
-            )
-            self.by_cell.append((seekers, donors, matches, totals))
-
-        fitted, self.multipliers = np.zeros(study.n), self.uses.copy()
-        if corrects:
-            used = np.flatnonzero(self.uses > 0)
-            fit = regress(basis[used], study.y[used], self.uses[used], np.arange(len(used)))
-            fitted, imbalance = (
-                basis @ fit.coefficients,
-                (population * ~is_donor - self.uses) @ basis,
-            )
-            self.multipliers[used] += fit.influence(imbalance[None])[:, 0]
-        self.adjusted, self.filled = study.y - fitted, study.y.copy()
-        for seekers, donors, matches, totals in self.by_cell:
-            self.filled[seekers] = (
-                fitted[seekers] + matches.sums((w * self.adjusted)[donors]) / totals
-            )
-
-    def reuse_variance(self) -> float:
-        """Return what the sum's variance gains because one row's noise enters many comparisons."""
-        noise = np.zeros(len(self.uses))
-        for _, donors, _, _ in self.by_cell:
-            used = donors[self.uses[donors] > 0]
-            own = find_matches(
-                self.space[used], self.space[donors], VARIANCE_NEIGHBOURS + 1, self.n_jobs
-            )
-            # Each row is among its own matches, so this is a sample variance that includes it.
-            y = self.adjusted[donors] - self.adjusted[donors].mean()
-            sizes, sums, squares = (own.sums(y**power) for power in range(3))
-            noise[used] = (squares - sums**2 / sizes) / np.maximum(sizes - 1, 1)
-        return float(noise @ (self.uses**2 + 2 * self.population * self.uses - self.squared_uses))
 
 
 def _regression_basis(study: Study) -> tuple[Floats, list[str]]:
@@ -242,10 +182,8 @@ def _regression_basis(study: Study) -> tuple[Floats, list[str]]:
     x, names = regressors(study.x)
     if known:
         x, names = np.column_stack([x, study.propensity]), [*names, "the propensity"]
-    fit = regress(
-        np.column_stack([np.ones(study.n), x - x[0]]), study.y, study.weights, study.clusters
-    )
-    return fit.basis, describe_aliased(names, fit.aliased[1:])
+    design = Design(x, names, study.y, study.weights, study.clusters)
+    return design.fit.basis, design.notes
 
 
 def _log_odds(study: Study, basis: Floats) -> Floats:
@@ -277,18 +215,10 @@ def _clustered_variance(
     residual_parts, fitted_effects = np.zeros(study.n), np.zeros(study.n)
     for sign, rows in ((-1, study.d == 0), (1, study.d == 1)):
         fit = regress(x[rows], study.y[rows], study.weights[rows], recode(units[rows]))
-        corrected = fit.leverage.correct(multipliers[rows, None] / population.sum())[:, 0]
+        corrected = fit.leverage.correct(
+            multipliers[rows, None] / population.sum(), fit.correction
+        )[:, 0]
         residual_parts[rows] = sign * corrected * fit.residuals
         fitted_effects += sign * x @ fit.coefficients
     from_effects = mean_scores(fitted_effects[:, None], population, units)[:, 0]
     return float(np.sum((sum_by(units, residual_parts) + from_effects) ** 2))
-
-
-def _balance(study: Study, weights: Floats) -> pd.DataFrame:
-    x = Imputer(study.x.matrix).transform(study.x.matrix)[:, : study.x.matrix.shape[1]]
-    arms = study.d.astype(int)
-    spread = np.sqrt((x[arms == 0].var(axis=0, ddof=1) + x[arms == 1].var(axis=0, ddof=1)) / 2)
-    spread = np.where(np.ptp(x, axis=0) > 0, spread, np.inf)
-    stages = {"before": study.weights, "after": weights}
-    gaps = {name: np.diff(mean_by(arms, x, w), axis=0)[0] / spread for name, w in stages.items()}
-    return pd.DataFrame(gaps, pd.Index(study.x.encoder.names, name="covariate"))

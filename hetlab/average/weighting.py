@@ -6,8 +6,9 @@ from hetlab.average.experiments import average_effect
 from hetlab.core.arrays import Floats, effective_count, sum_by, value_by
 from hetlab.core.estimates import Estimates
 from hetlab.core.inference import StudentT
-from hetlab.core.regression import FIRST_COEFFICIENT, choose_variance, describe_variance, regress
+from hetlab.core.regression import FIRST_COEFFICIENT, regress
 from hetlab.core.study import Study, require_study
+from hetlab.core.variance import describe_variance
 from hetlab.core.weights import inverse_probability_weights
 
 
@@ -61,8 +62,9 @@ def hajek(study: Study, *, target: str = "all", variance: str | None = None) -> 
     target
         ``"all"`` for the ``ate``, or ``"treated"`` for the ``att``.
     variance
-        By default ``"HC2"``, or ``"CR2"`` under clusters; but for complete assignment within
-        strata, the default follows that design. ``"HC1"`` and ``"CR1"`` give Stata's.
+        By default ``"HC2"``, or under clusters as in :func:`difference_in_means`; but for complete
+        assignment within strata, the default follows that design. ``"HC1"`` and ``"CR1"`` give
+        Stata's errors.
 
     Examples
     --------
@@ -72,7 +74,7 @@ def hajek(study: Study, *, target: str = "all", variance: str | None = None) -> 
     1794
     """
     require_study(study)
-    kind = choose_variance(variance, study.is_clustered)
+    kind = study.variance(variance)
     design = np.column_stack([study.d, np.ones(study.n)])
     fit = regress(design, study.y, inverse_probability_weights(study, target), study.clusters)
     inference, note = fit.infer(FIRST_COEFFICIENT, kind), describe_variance(kind)

@@ -9,12 +9,14 @@ import numpy as np
 import pandas as pd
 
 from hetlab.conditional.bart_chain import Chain, ChainSettings
+from hetlab.conditional.convergence import BAD_R_HAT, convergence_notes, diagnose, some_rows
 from hetlab.conditional.model import EffectModel
-from hetlab.core.arrays import Floats, Integers
+from hetlab.core.arrays import Floats, Integers, is_two_valued
 from hetlab.core.covariates import Covariates, Imputer
 from hetlab.core.estimates import Estimates, terms
+from hetlab.core.fitting import encoded, fitted_study
 from hetlab.core.inference import Posterior
-from hetlab.core.options import require_choice, require_count, require_fitted
+from hetlab.core.options import require_choice, require_count
 from hetlab.core.parallel import run_tasks
 from hetlab.core.scores import term_for
 from hetlab.core.study import Study
@@ -22,10 +24,9 @@ from hetlab.core.study import Study
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-GOOD_R_HAT, BAD_R_HAT, LEAST_EFFECTIVE_DRAWS = 1.01, 1.05, 100
-LEAST_ROWS, ROWS_DIAGNOSED, MAX_STORED_DRAWS = 10, 200, 250_000_000
+LEAST_ROWS, MAX_STORED_DRAWS = 10, 250_000_000
 RANGES = {
-    "n_trees": (1, 1000),
+    "n_estimators": (1, 1000),
     "n_chains": (2, 100),
     "n_burn_in": (0, 100_000),
     "n_draws": (10, None),
@@ -44,8 +45,9 @@ class BARTLearner(EffectModel):
 
     or its probit form for a two-valued outcome. It assumes that treatment is as good as random
     given the covariates, and overlap. The intervals are credible intervals: they rest on the
-    model and the prior, and promise no coverage. Clusters get random intercepts. It refuses
-    weights, and clusters with a two-valued outcome. The priors are stochtree's defaults.
+    model and the prior, and promise no coverage. Clusters get normal random intercepts around a
+    level for each arm, with a half-Cauchy prior on their spread. The other priors are stochtree's
+    defaults. It refuses weights.
     Taught in :doc:`/lectures/12_bart`.
 
     Parameters
@@ -53,7 +55,7 @@ class BARTLearner(EffectModel):
     kind
         ``"t"`` gives each arm its own trees and noise. ``"s"`` fits one sum of trees, with the
         treatment as a covariate.
-    n_trees
+    n_estimators
         The number of trees :math:`J` in each sum, up to 1,000.
     n_chains, n_burn_in, n_draws, thin
         Each chain has its own warm start, discards ``n_burn_in`` steps, and keeps ``n_draws``,
@@ -73,7 +75,7 @@ class BARTLearner(EffectModel):
     """
 
     kind: str = "t"
-    n_trees: int = 30
+    n_estimators: int = 30
     n_chains: int = 4
     n_burn_in: int = 30
     n_draws: int = 150
@@ -84,23 +86,23 @@ class BARTLearner(EffectModel):
 
     def draws(self, frame: pd.DataFrame | None = None) -> np.ndarray:
         """Return draws of the effect by chain, draw and row: for new rows or the training rows."""
-        require_fitted(self)
+        fitted_study(self)
         if frame is None:
             return self._draws
         self._require_room(len(frame))
-        x = self._inputs(self._encoded(frame))
+        x = self._inputs(encoded(self, frame))
         return np.stack([_effect_draws(chains, x, self._unit) for chains in self._chains])
 
     def predict_outcomes(self, frame: pd.DataFrame) -> Floats:
         """Give each row's posterior mean outcome without and with treatment, in two columns."""
-        return self._outcomes(self._encoded(frame))
+        return self._outcomes(encoded(self, frame))
 
     def predict_interval(self, frame: pd.DataFrame | None = None) -> Estimates:
         """Give each row's posterior mean effect and credible interval; by default, for the
         training rows."""
         draws = self.draws(frame)
         index = (self.study_.frame if frame is None else frame).index.to_flat_index()
-        share = np.mean(_diagnose(_some_rows(draws))["r_hat"] > BAD_R_HAT)
+        share = np.mean(diagnose(some_rows(draws))["r_hat"] > BAD_R_HAT)
         note = (
             f"The chains disagree (R-hat above {BAD_R_HAT}) for about {share:.0%} of the rows, so "
             "read their intervals as rough. More chains help most."
@@ -113,7 +115,7 @@ class BARTLearner(EffectModel):
 
         ``among`` narrows the average to the rows that a list of booleans marks.
         """
-        require_fitted(self)
+        fitted_study(self)
         term, chosen = (
             term_for(target),
             np.ones(self.study_.n, dtype=bool) if among is None else np.asarray(among),
@@ -124,7 +126,7 @@ class BARTLearner(EffectModel):
         if not chosen.any():
             raise ValueError("among marks no row to average over.")
         draws = self._draws.mean(axis=2, where=chosen, dtype=float, keepdims=True)
-        notes = [f"The {term} averages over {chosen.sum():,} rows.", *_convergence_notes(draws)]
+        notes = [f"The {term} averages over {chosen.sum():,} rows.", *convergence_notes(draws)]
         return self._estimates(terms(term), draws, "average effect", notes)
 
     def diagnostics(self) -> pd.DataFrame:
@@ -133,7 +135,7 @@ class BARTLearner(EffectModel):
         R-hat is near 1 when the chains agree. The effective size is the number of independent
         draws that the correlated ones are worth (Vehtari et al. 2021).
         """
-        average, rows = _diagnose(self._average_draws()), _diagnose(_some_rows(self.draws()))
+        average, rows = diagnose(self._average_draws()), diagnose(some_rows(self.draws()))
         worst = pd.Series({"r_hat": rows["r_hat"].max(), "ess": rows["ess"].min()})
         return pd.DataFrame(
             {"ate": average.iloc[0], "median row": rows.median(), "worst row": worst}
@@ -141,9 +143,9 @@ class BARTLearner(EffectModel):
 
     def plot_trace(self, ax: "Axes | None" = None) -> "Axes":
         """Draw each chain's path for the average effect. Good chains look alike, and like noise."""
-        from hetlab import plots
+        from hetlab.plots.diagnostics import traces
 
-        return plots.traces(
+        return traces(
             self._average_draws()[:, :, 0], f"Average effect on {self.study_.outcome}", ax
         )
 
@@ -152,25 +154,25 @@ class BARTLearner(EffectModel):
         for name, (least, most) in RANGES.items():
             require_count(name, getattr(self, name), least, most)
         self._require_room(study.n)
-        is_binary = len(np.unique(study.y)) == 2
-        _refuse_what_cannot_be_honoured(study, self.kind, is_binary)
+        is_binary = is_two_valued(study.y)
+        _refuse_what_cannot_be_honoured(study, self.kind)
         self._origin = float(study.y.min() if is_binary else study.y.mean())
         self._unit = float(np.ptp(study.y) if is_binary else study.y.std())
         self._imputer = Imputer(study.x.standardized())
-        settings = ChainSettings(self.n_trees, self.n_burn_in, self.n_draws, self.thin, is_binary)
+        settings = ChainSettings(
+            self.n_estimators, self.n_burn_in, self.n_draws, self.thin, is_binary, self.kind == "s"
+        )
         y = np.round((study.y - self._origin) / self._unit, 6)
         clusters = study.clusters if study.is_clustered else None
-        sample = partial(
-            _sample, self._inputs(study.x), y, study.d, clusters, self.kind, settings, self._unit
-        )
+        sample = partial(_sample, self._inputs(study.x), y, study.d, clusters, settings, self._unit)
         seeds = rng.integers(2**30, size=self.n_chains).tolist()
         self._chains, draws = zip(
             *run_tasks(sample, seeds, label="Sampling", n_jobs=self.n_jobs), strict=True
         )
         self._draws = np.stack(draws)
-        average = self._draws.mean(axis=2, dtype=float, keepdims=True)
-        if _diagnose(average)["r_hat"].item() > BAD_R_HAT:
-            warnings.warn(_convergence_notes(average)[0], stacklevel=3)
+        average = self._average_draws()
+        if diagnose(average)["r_hat"].item() > BAD_R_HAT:
+            warnings.warn(convergence_notes(average)[0], stacklevel=4)
 
     def _inputs(self, x: Covariates) -> Floats:
         return np.round(self._imputer.transform(x.standardized()), 6)
@@ -215,13 +217,11 @@ class BARTLearner(EffectModel):
         )
 
 
-def _refuse_what_cannot_be_honoured(study: Study, kind: str, is_binary: bool) -> None:
+def _refuse_what_cannot_be_honoured(study: Study, kind: str) -> None:
     if (fewest := int(np.bincount(study.d.astype(int)).min())) <= LEAST_ROWS:
         raise ValueError(f"BART needs more than {LEAST_ROWS} rows in each arm; one has {fewest}.")
     if study.is_weighted:
         raise ValueError("BART cannot honour sampling weights. Use CausalForest or RLearner.")
-    if study.is_clustered and is_binary:
-        raise ValueError("BART cannot honour clusters with a two-valued outcome. Use CausalForest.")
     if study.is_clustered and not study.assigns_clusters and kind == "s":
         raise ValueError("Where the treatment varies within clusters, BART needs kind='t'.")
     for role, matters in (
@@ -240,13 +240,12 @@ def _sample(
     y: Floats,
     d: Floats,
     clusters: Integers | None,
-    kind: str,
     settings: ChainSettings,
     unit: float,
     seed: int,
 ) -> tuple[list[Chain], np.ndarray]:
     """Run one chain for each sum of trees, and draw the training rows' effects."""
-    if kind == "s":
+    if settings.has_treatment:
         chains = [Chain(np.column_stack([x, d]), y, clusters, settings, seed)]
     else:
         chains = []
@@ -266,30 +265,3 @@ def _arm_draws(chains: list[Chain], x: Floats, arm: int) -> Floats:
 
 def _effect_draws(chains: list[Chain], x: Floats, unit: float) -> np.ndarray:
     return (unit * (_arm_draws(chains, x, 1) - _arm_draws(chains, x, 0))).T.astype(np.float32)
-
-
-def _some_rows(draws: np.ndarray) -> np.ndarray:
-    return draws[:, :, :: draws.shape[2] // (ROWS_DIAGNOSED + 1) + 1]
-
-
-def _diagnose(draws: np.ndarray) -> pd.DataFrame:
-    from arviz_stats.base import array_stats
-
-    axes, draws = {"chain_axis": 0, "draw_axis": 1}, draws.astype(float)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        return pd.DataFrame(
-            {"r_hat": array_stats.rhat(draws, **axes), "ess": array_stats.ess(draws, **axes)}
-        )
-
-
-def _convergence_notes(draws: Floats) -> list[str]:
-    r_hat, ess = _diagnose(draws).iloc[0]
-    if r_hat <= GOOD_R_HAT and ess >= LEAST_EFFECTIVE_DRAWS:
-        return []
-    verdict = (
-        "have not converged, so do not trust it" if r_hat > BAD_R_HAT else "could agree better"
-    )
-    return [
-        f"For this average the chains {verdict} (R-hat {r_hat:.2f}, {ess:,.0f} effective draws). "
-        "Raise thin, to run them for longer."
-    ]

@@ -10,7 +10,8 @@ from hetlab.average.instruments import WEAK_F
 from hetlab.core.arrays import Floats
 from hetlab.core.columns import refuse_missing_codes
 from hetlab.core.covariates import regressors
-from hetlab.core.regression import describe_aliased, regress
+from hetlab.core.design import Design
+from hetlab.core.regression import regress
 from hetlab.core.study import Study
 from hetlab.core.wording import counted, listing
 
@@ -25,14 +26,14 @@ class Choice:
 
         self.study, d, w = study, study.d, study.weights
         (x, names), z = regressors(study.x), _instruments(study, instruments)
-        columns = np.column_stack([np.ones(study.n), x - x[0], z - z[0]])
-        span = regress(columns, d, w, study.clusters)
-        of_covariates, of_instruments = np.split(span.aliased, [1 + len(names)])
+        labels = [*names, *["an instrument"] * z.shape[1]]
+        design = Design(np.hstack([x, z]), labels, d, w, study.clusters)
+        of_covariates, of_instruments = np.split(design.is_aliased, [len(names)])
         if of_instruments.all():
             raise ValueError(
                 "The instruments are constant, or repeat the covariates. Choose others."
             )
-        self.basis, size = span.basis * np.sqrt(study.n), int(np.sum(~of_covariates))
+        self.basis, size = design.fit.basis * np.sqrt(study.n), 1 + int(np.sum(~of_covariates))
         self.x = self.basis[:, :size]
 
         probit = families.Binomial(families.links.Probit())
@@ -57,7 +58,7 @@ class Choice:
             f"The instruments are weak (F = {strength:.1f}), so these intervals cannot be trusted."
             if self.is_weak
             else f"The instruments have F = {strength:,.0f} in the probit.",
-            *describe_aliased(names, of_covariates[1:]),
+            *design.notes,
         ]
         if len(np.unique(z, axis=0)) == 2:
             self.notes.append(

@@ -13,9 +13,10 @@ from hetlab.conditional.projections import calibration_test, linear_projection
 from hetlab.core.arrays import Floats
 from hetlab.core.crossfit import cross_fit
 from hetlab.core.estimates import Estimates
+from hetlab.core.fitting import encoded, fitted_study, fitting
 from hetlab.core.inference import StudentT
 from hetlab.core.nuisances import knowing_strata
-from hetlab.core.options import require_count, require_fitted
+from hetlab.core.options import require_count
 from hetlab.core.scores import (
     Propensity,
     average_score,
@@ -24,7 +25,7 @@ from hetlab.core.scores import (
     term_for,
 )
 from hetlab.core.splitting import independent_units, split_study
-from hetlab.core.study import Study, require_study
+from hetlab.core.study import Study
 from hetlab.learners import resolve
 
 if TYPE_CHECKING:
@@ -95,27 +96,9 @@ class CausalForest:
 
     def fit(self, study: Study) -> Self:
         """Centre the outcome and the treatment, then grow the trees."""
-        require_study(study)
-        from hetlab.trees.effects import leaf_moments
-        from hetlab.trees.forest import Forest
-
-        self._start(study)
-        rng = np.random.default_rng(self.random_state)
-        self.outcome_mean_ = self._held_out_mean(study.y, self.outcome_model, "outcome", rng)
-        self._centre_treatment(rng)
-        self._unit = study.y.std()
-        y = (study.y - self.outcome_mean_) / self._unit
-        columns = (y, study.d - self.propensity_, self._z - self._z_mean, study.weights)
-        self._forest = Forest(
-            study.x.matrix,
-            np.column_stack(columns),
-            leaf_moments(*columns),
-            self._units,
-            self._settings(instrumental=True, honest=self.honest, min_leaf=self.min_samples_leaf),
-            rng.integers(2**32, size=math.ceil(self.n_estimators / 2)),
-            self.n_jobs,
-        )
-        self._overlap.warn()
+        with fitting(self, study):
+            self._check(study)
+            self._grow(study)
         return self
 
     @property
@@ -133,7 +116,7 @@ class CausalForest:
         The intervals allow for noise but not for smoothing bias, so they cover too rarely
         where the true effect changes fast, and at the edges of the data.
         """
-        moments, study = self._moments(frame), self._study
+        moments, study = self._moments(frame), fitted_study(self)
         if not self.honest:
             raise ValueError("Intervals need honest trees: refit with honest=True.")
         errors, notes = self._errors(moments)
@@ -153,13 +136,13 @@ class CausalForest:
     @property
     def scores_(self) -> Floats:
         """Each training row's doubly robust score, from out-of-bag predictions."""
-        study, effects = self._study, self.oof_cate_
+        study, effects = fitted_study(self), self.oof_cate_
         mu0 = self.outcome_mean_ - self.propensity_ * effects
         return doubly_robust_scores(study.y, study.d, self._overlap.values, mu0, mu0 + effects)
 
     def ate(self, *, target: str = "all") -> Estimates:
         """Average the doubly robust scores: over ``"all"`` rows, or for the ``"treated"``."""
-        study, term = self._study, term_for(target)
+        study, term = fitted_study(self), term_for(target)
         scores = scores_for_target(study, self.scores_, self.oof_cate_, self.propensity_, target)
         notes = [
             f"The {term} averages over {'treated ' * (term == 'att')}rows.",
@@ -173,23 +156,25 @@ class CausalForest:
         Both coefficients are 1 for a perfectly calibrated forest. A ``differential`` above
         zero is evidence that effects vary.
         """
-        centred = self._study.y - self.outcome_mean_
+        centred = fitted_study(self).y - self.outcome_mean_
         title, notes = self._title("calibration of the effect"), self._overlap.notes
         return calibration_test(
-            self._study, centred, self._shift_in_treatment(), self.oof_cate_, title, notes
+            fitted_study(self), centred, self._shift_in_treatment(), self.oof_cate_, title, notes
         )
 
     def best_linear_projection(self, covariates: Sequence[str] | None = None) -> Estimates:
         """Estimate the best linear approximation to the effect, in some or all covariates."""
         title = self._title("linear projection of the effect")
-        return linear_projection(self._study, self.scores_, covariates, title, self._score_notes())
+        return linear_projection(
+            fitted_study(self), self.scores_, covariates, title, self._score_notes()
+        )
 
     def variable_importance(self) -> pd.Series:
         """Give each covariate's share of the splits in the top four levels, most for the top.
 
         This describes the forest and tests nothing. It favours covariates with many values.
         """
-        sources = self._study.x.encoder.sources
+        sources = fitted_study(self).x.encoder.sources
         counts = self._forest.split_counts(IMPORTANCE_LEVELS)
         shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
         importance = np.arange(1, IMPORTANCE_LEVELS + 1) ** -2.0 @ shares
@@ -200,23 +185,18 @@ class CausalForest:
 
     def forest_weights(self, row: pd.DataFrame | pd.Series) -> pd.Series:
         """Give the weight of each training row in the estimate for one row. They sum to 1."""
-        study, frame = self._study, row.to_frame().T if isinstance(row, pd.Series) else row
+        study, frame = fitted_study(self), row.to_frame().T if isinstance(row, pd.Series) else row
         x = study.x.encoder.encode(frame).matrix
         if len(x) != 1:
             raise ValueError(f"Give one row, such as frame.iloc[0], not {len(x):,}.")
         weights = self._forest.neighbours(x) * study.weights
         return pd.Series(weights / weights.sum(), study.frame.index, name="weight")
 
-    @property
-    def _study(self) -> Study:
-        require_fitted(self)
-        return self.study_
-
     @cached_property
     def _out_of_bag(self) -> "LocalMoments":
         from hetlab.trees.effects import LocalMoments
 
-        require_fitted(self)
+        fitted_study(self)
         return LocalMoments.at(self._forest, None)
 
     def _moments(self, frame: pd.DataFrame | None) -> "LocalMoments":
@@ -224,11 +204,30 @@ class CausalForest:
 
         if frame is None:
             return self._out_of_bag
-        x = self._study.x.encoder.encode(frame).matrix
+        x = encoded(self, frame).matrix
         return LocalMoments.at(self._forest, x)
 
-    def _start(self, study: Study) -> None:
-        study.require_covariates()
+    def _grow(self, study: Study) -> None:
+        from hetlab.trees.effects import leaf_moments
+        from hetlab.trees.forest import Forest
+
+        rng = np.random.default_rng(self.random_state)
+        self.outcome_mean_ = self._held_out_mean(study.y, self.outcome_model, "outcome", rng)
+        self._centre_treatment(rng)
+        self._unit = study.y.std()
+        y = (study.y - self.outcome_mean_) / self._unit
+        columns = (y, study.d - self.propensity_, self._z - self._z_mean, study.weights)
+        self._forest = Forest(
+            study.x.matrix,
+            np.column_stack(columns),
+            leaf_moments(*columns),
+            self._units,
+            self._settings(instrumental=True, honest=self.honest, min_leaf=self.min_samples_leaf),
+            rng.integers(2**32, size=math.ceil(self.n_estimators / 2)),
+            self.n_jobs,
+        )
+
+    def _check(self, study: Study) -> None:
         require_count("n_estimators", self.n_estimators, 2, most=MAX_TREES)
         require_count("min_samples_leaf", self.min_samples_leaf)
         if self.max_features is not None:
@@ -239,13 +238,11 @@ class CausalForest:
                 f"A forest needs at least {LEAST_UNITS} independent rows, clusters or pairs, to "
                 f"halve them twice. This study has {self._units.max() + 1}."
             )
-        self.study_ = study
-        self.__dict__.pop("_out_of_bag", None)
 
     def _settings(self, *, instrumental: bool, honest: bool, min_leaf: int) -> Any:
         from hetlab.trees.kernels import Settings
 
-        p = self._study.x.matrix.shape[1]
+        p = fitted_study(self).x.matrix.shape[1]
         candidates = float(min(self.max_features or math.ceil(math.sqrt(p) + 20), p))
         return Settings(
             instrumental, bool(honest), 2 if instrumental else 1, int(min_leaf), BALANCE, candidates
@@ -257,7 +254,7 @@ class CausalForest:
         """Predict a variable from the covariates, never from the row's own cluster."""
         from hetlab.trees.forest import regression_forest, regression_means
 
-        study = knowing_strata(self._study)
+        study = knowing_strata(fitted_study(self))
         if model is not None:
             folds, seed = split_study(study, 5, rng), int(rng.integers(2**30))
             learner, label = resolve(model), f"The {name} model"
@@ -276,13 +273,13 @@ class CausalForest:
         return centre + unit * regression_means(forest, None)
 
     def _title(self, what: str) -> str:
-        kind = "Causal" if type(self) is CausalForest else "Instrumental"
-        return f"{kind} forest: {what} of {self._study.treatment} on {self._study.outcome}"
+        kind, study = "Causal" if type(self) is CausalForest else "Instrumental", fitted_study(self)
+        return f"{kind} forest: {what} of {study.treatment} on {study.outcome}"
 
     # What follows is all that an instrumental forest does differently.
 
     def _centre_treatment(self, rng: np.random.Generator) -> None:
-        study = self._study
+        study = fitted_study(self)
         if study.declared_propensity is not None:
             self.propensity_, self._overlap = study.propensity, Propensity(study.propensity)
         else:
@@ -293,7 +290,7 @@ class CausalForest:
         self._z, self._z_mean = study.d, self.propensity_
 
     def _shift_in_treatment(self) -> Floats:
-        return self._study.d - self.propensity_
+        return fitted_study(self).d - self.propensity_
 
     def _effects(self, moments: "LocalMoments") -> Floats:
         return moments.effects() * self._unit

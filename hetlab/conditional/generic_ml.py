@@ -18,9 +18,9 @@ from hetlab.core.estimates import Estimates, terms
 from hetlab.core.inference import MedianOverSplits, StudentT
 from hetlab.core.options import require_count
 from hetlab.core.parallel import run_tasks
-from hetlab.core.regression import choose_variance, describe_variance
 from hetlab.core.splitting import split_study
 from hetlab.core.study import Study, require_study
+from hetlab.core.variance import describe_variance
 from hetlab.learners import resolve
 
 DEFAULT_LEARNERS = ["lasso", "forest", "xgboost", "network"]
@@ -71,7 +71,8 @@ def generic_ml(
         The columns whose means describe the groups: the covariates, unless you choose. They
         need not be covariates.
     variance
-        By default ``"HC2"``, or ``"CR2"`` under clusters. ``"HC1"`` and ``"CR1"`` give Stata's.
+        By default ``"HC2"``, or under clusters ``"CR2"``, or ``"CR3"`` if a few hold most rows.
+        ``"HC1"`` and ``"CR1"`` give Stata's errors.
 
     Examples
     --------
@@ -98,7 +99,7 @@ def generic_ml(
         _named_learners(learners),
         study.chosen_columns(clan),
         n_groups,
-        choose_variance(variance, study.is_clustered),
+        study.variance(variance),
         np.random.SeedSequence(random_state).generate_state(4).tolist(),
     )
     threads = all(map(suits_threads, plan.learners.values()))

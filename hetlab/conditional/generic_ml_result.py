@@ -120,12 +120,10 @@ class GenericML(Displayed):
         level: float = 0.95,
     ) -> "Axes":
         """Draw the learners' GATES side by side, over the interval of the average effect."""
-        from hetlab import plots
+        from hetlab.plots.learners import groups
 
         average = self.blp.select(term="ate").tidy(level).iloc[0]
-        return plots.groups(
-            self._groups("gates", learners, level), self.gates.axis_label, average, ax
-        )
+        return groups(self._groups("gates", learners, level), self.gates.axis_label, average, ax)
 
     def plot_clan(
         self,
@@ -138,32 +136,30 @@ class GenericML(Displayed):
 
         Unless you choose, it draws the nine that differ most clearly from bottom to top.
         """
-        from hetlab import plots
+        from hetlab.plots.learners import group_panels
 
         if variables is None:
             ranges = self.clan.select(term=self.gates.labels["term"].iloc[-1]).tidy()
             variables = list(
                 ranges.loc[ranges["p_value"].nsmallest(CLAN_PANELS).index.sort_values(), "variable"]
             )
-        return plots.group_panels(self._groups("clan", learners, level, variable=variables))
+        return group_panels(self._groups("clan", learners, level, variable=variables))
 
     def plot_proxies(self) -> np.ndarray:
         """Draw each learner's median proxy against each other's, and return the array of Axes."""
-        from hetlab import plots
+        from hetlab.plots.learners import pairs
 
-        return plots.pairs(
+        return pairs(
             self.proxies, f"Proxy: {self.gates.axis_label[0].lower()}{self.gates.axis_label[1:]}"
         )
 
     def plot_splits(self, ax: "Axes | None" = None, *, term: str = "heterogeneity") -> "Axes":
         """Draw how one term's estimate varies from split to split, for each learner."""
-        from hetlab import plots
+        from hetlab.plots.learners import spread
 
         splits = self.splits
         require_choice("term", term, splits["term"].unique())
-        return plots.spread(
-            splits[splits["term"] == term], f"Estimate of {term}, one dot a split", ax
-        )
+        return spread(splits[splits["term"] == term], f"Estimate of {term}, one dot a split", ax)
 
     def tables(self, level: float = 0.95) -> list[Table]:
         tables = self.by_learner[self.best].tables(level)

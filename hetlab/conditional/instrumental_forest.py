@@ -10,6 +10,7 @@ from hetlab.average.instruments import WEAK_F, refuse_varying_propensity
 from hetlab.conditional.forest import CausalForest
 from hetlab.core.arrays import Floats
 from hetlab.core.estimates import Estimates
+from hetlab.core.fitting import fitted_study
 from hetlab.core.scores import Propensity, average_score, doubly_robust_scores, regress_on_units
 from hetlab.core.wording import counted
 
@@ -61,7 +62,7 @@ class InstrumentalForest(CausalForest):
 
     def late(self) -> Estimates:
         """Estimate the average effect on compliers, as a ratio of two doubly robust means."""
-        study, compliance = self._study, self._compliance()
+        study, compliance = fitted_study(self), self._compliance()
         on_outcome = self._corrected(
             study.y - self.outcome_mean_, compliance * self._out_of_bag.effects() * self._unit
         )
@@ -75,7 +76,7 @@ class InstrumentalForest(CausalForest):
         return average_score(study, scores, "late", self._title("local average effect"), notes)
 
     def _residuals(self, effects: Floats) -> Floats:
-        study = self._study
+        study = fitted_study(self)
         return study.y - self.outcome_mean_ - (study.d - self.propensity_) * effects
 
     def _corrected(self, centred: Floats, effects: Floats) -> Floats:
@@ -88,7 +89,7 @@ class InstrumentalForest(CausalForest):
         return dz / zz
 
     def _centre_treatment(self, rng: np.random.Generator) -> None:
-        study = self._study
+        study = fitted_study(self)
         refuse_varying_propensity(study)
         self._z = study.z
         self.propensity_, self._z_mean = (

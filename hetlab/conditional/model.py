@@ -1,6 +1,5 @@
 """What every model of conditional effects shares: refitting on part of a study."""
 
-import warnings
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -11,10 +10,10 @@ import pandas as pd
 from hetlab.core.arrays import Floats, Integers
 from hetlab.core.covariates import Covariates
 from hetlab.core.crossfit import Prediction, fit_all
-from hetlab.core.options import require_fitted
-from hetlab.core.scores import WEAK_OVERLAP, Propensity
+from hetlab.core.fitting import encoded, fitted_study, fitting
+from hetlab.core.scores import Propensity
 from hetlab.core.splitting import split_study
-from hetlab.core.study import Study, require_study
+from hetlab.core.study import Study
 from hetlab.learners import resolve
 
 
@@ -25,39 +24,31 @@ class EffectModel:
     n_folds: int
     random_state: int | None
     n_jobs: int | None
+    study_: Study
 
     def fit(self, study: Study) -> Self:
         """Learn how the effect depends on the study's covariates."""
-        require_study(study)
-        study.require_covariates()
-        for name in ("study_", "oof_cate_"):
-            self.__dict__.pop(name, None)
-        rng = np.random.default_rng(self.random_state)
-        self._seed = int(rng.integers(2**30))
-        self._fit(study, rng)
-        self._overlap = self._judge_overlap(study)
-        self._overlap.warn()
-        self.study_ = study
+        with fitting(self, study):
+            rng = np.random.default_rng(self.random_state)
+            self._seed = int(rng.integers(2**30))
+            self._fit(study, rng)
         return self
 
     def predict(self, frame: pd.DataFrame) -> Floats:
         """Estimate the effect for each row of a frame, whose columns are matched by name."""
-        x = self._encoded(frame)
+        x = encoded(self, frame)
         return self._predict(x) if len(frame) else np.empty(0)
 
     @cached_property
     def oof_cate_(self) -> Floats:
         """Each training row's effect, from a refit without its fold. Computed on demand."""
-        require_fitted(self)
-        rng = np.random.default_rng(self._seed)
-        return held_out(self, self.study_, split_study(self.study_, self.n_folds, rng), self._seed)
+        study, rng = fitted_study(self), np.random.default_rng(self._seed)
+        return held_out(self, study, split_study(study, self.n_folds, rng), self._seed)
 
-    def _encoded(self, frame: pd.DataFrame) -> Covariates:
-        require_fitted(self)
-        return self.study_.x.encoder.encode(frame)
-
-    def _judge_overlap(self, study: Study) -> Propensity:
+    @cached_property
+    def _overlap(self) -> Propensity:
         """A model of outcomes alone would extrapolate in silence, so estimate the propensity."""
+        study = self.study_
         if study.declared_propensity is not None:
             return Propensity(study.propensity)
         logistic_lasso = resolve("boosted_lasso").set_params(max_trees=0)
@@ -82,10 +73,7 @@ def refit(model: Any, study: Study, seed: int) -> Any:
     if not hasattr(model, "random_state") or not is_effect_model(model):
         raise TypeError(f"Give a hetlab model of effects, such as hl.TLearner(), not {model!r}.")
     own = model.random_state
-    with warnings.catch_warnings():
-        # The caller speaks of overlap once, for the whole study.
-        warnings.filterwarnings("ignore", WEAK_OVERLAP)
-        return replace(model, random_state=seed if own is None else own).fit(study)
+    return replace(model, random_state=seed if own is None else own).fit(study.for_refit())
 
 
 def held_out(

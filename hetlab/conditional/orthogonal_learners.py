@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,8 @@ from hetlab.core.arrays import Floats
 from hetlab.core.covariates import Covariates
 from hetlab.core.crossfit import Prediction, cross_fit_all, fit_all
 from hetlab.core.estimates import Estimates
+from hetlab.core.fitting import fitted_study
 from hetlab.core.nuisances import fit_nuisances
-from hetlab.core.options import require_fitted
 from hetlab.core.scores import Propensity
 from hetlab.core.splitting import chosen_folds
 from hetlab.core.study import Study
@@ -80,8 +81,7 @@ class RLearner(EffectModel):
         These are the coefficients behind ``effect_model=LinearRegression()``. If the effect is
         not linear they approximate it, under weights e(1 - e) for R and equal weights for DR.
         """
-        require_fitted(self)
-        study, (signal, scale) = self.study_, self._signal()
+        study, (signal, scale) = fitted_study(self), self._signal()
         name = type(self).__name__.replace("Learner", "-learner")
         title = f"{name}: linear model of the effect of {study.treatment} on {study.outcome}"
         return linear_projection(study, signal, covariates, title, self._overlap.notes, scale)
@@ -112,7 +112,8 @@ class RLearner(EffectModel):
     def _predict(self, x: Covariates) -> Floats:
         return self._model.predict(x)
 
-    def _judge_overlap(self, study: Study) -> Propensity:
+    @cached_property
+    def _overlap(self) -> Propensity:
         return self._nuisances.propensity()
 
     def _signal(self) -> tuple[Floats, Floats]:

@@ -11,6 +11,7 @@ from hetlab.core.adapters import require_weights
 from hetlab.core.arrays import Floats
 from hetlab.core.covariates import Covariates
 from hetlab.core.crossfit import Fitted, Prediction, fit_all
+from hetlab.core.fitting import encoded
 from hetlab.core.study import Study
 from hetlab.core.weights import comparison_weights
 from hetlab.learners import resolve
@@ -49,7 +50,7 @@ class SLearner(EffectModel):
 
     def predict_outcomes(self, frame: pd.DataFrame) -> Floats:
         """Predict each row's outcome without and with treatment, in two columns."""
-        return self._outcomes(self._encoded(frame))
+        return self._outcomes(encoded(self, frame))
 
     def _fit(self, study: Study, rng: np.random.Generator) -> None:
         wanted = Prediction(resolve(self.outcome_model), study.y, "The outcome model")
@@ -89,7 +90,7 @@ class TLearner(EffectModel):
 
     def predict_outcomes(self, frame: pd.DataFrame) -> Floats:
         """Predict each row's outcome without and with treatment, in two columns."""
-        x = self._encoded(frame)
+        x = encoded(self, frame)
         return np.column_stack([model.predict(x) for model in self._models])
 
     def _fit(self, study: Study, rng: np.random.Generator) -> None:

@@ -11,7 +11,7 @@ from hetlab.core.inference import MedianOverSplits, StudentT
 from hetlab.core.nuisances import fit_nuisances
 from hetlab.core.options import require_choice, require_count
 from hetlab.core.parallel import with_progress
-from hetlab.core.scores import regress_on_units
+from hetlab.core.scores import column_means
 from hetlab.core.splitting import split_study
 from hetlab.core.study import Study, require_study
 from hetlab.learners import resolve_nuisances
@@ -99,8 +99,8 @@ def compare_models(
             effects[name] = refit(model, training.study, seed).predict(judging.study.frame)
         y, d = judging.residuals()
         gains = [(y - d * effects[baseline]) ** 2 - (y - d * effects[name]) ** 2 for name in names]
-        means, _, note = regress_on_units(judging.study, np.ones((len(y), 1)), np.transpose(gains))
-        results.append(StudentT(means.estimate[0], means.std_error[0], means.df[0]))
+        means, note = column_means(judging.study, np.transpose(gains))
+        results.append(means)
         if not overlap_notes:
             judging.propensity().warn()
             overlap_notes = [f"In one half: {note}" for note in judging.propensity().notes]

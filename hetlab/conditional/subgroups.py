@@ -12,11 +12,11 @@ from hetlab.core.arrays import Floats, Integers
 from hetlab.core.bootstrap import N_BOOT, Curves, Multipliers
 from hetlab.core.columns import find_column, level_name, refuse_two_spellings
 from hetlab.core.estimates import Estimates, terms
-from hetlab.core.nuisances import refuse_unused_models
-from hetlab.core.regression import describe_variance, regress
+from hetlab.core.nuisances import needs_adjustment
+from hetlab.core.regression import regress
 from hetlab.core.splitting import independent_units
 from hetlab.core.study import Study, require_study
-from hetlab.core.tables import Table, rounded_p
+from hetlab.core.variance import cluster_correction, describe_variance, variance_over
 from hetlab.core.weights import comparison_weights
 from hetlab.core.wording import counted, listing
 
@@ -27,26 +27,10 @@ MAX_LEVELS, MAX_GROUPS = 50, 500
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Family(Estimates):
-    """Estimates that are tested together. ``adjusted`` has their adjusted p-values."""
-
-    adjusted: pd.DataFrame = field(kw_only=True)
-
-    def tidy(self, level: float = 0.95) -> pd.DataFrame:
-        """Return one row per term, with Holm's and Romano and Wolf's p-values at the end."""
-        return super().tidy(level).join(self.adjusted.loc[self.labels.index].reset_index(drop=True))
-
-    def tables(self, level: float = 0.95) -> list[Table]:
-        (table,), tidy = super().tables(level), self.tidy(level)
-        adjusted = {"Holm": tidy["p_holm"], "Romano-Wolf": tidy["p_romano_wolf"]}
-        cells = table.cells.join(pd.DataFrame(adjusted).map(rounded_p))
-        size = f"Adjusted for {counted(len(self.adjusted), 'test')}; the intervals are not."
-        return [replace(table, cells=cells, notes=[*table.notes, size])]
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class SubgroupEffects(Family):
+class SubgroupEffects(Estimates):
     """The result of :func:`subgroup_effects`. Its ``plot()`` is the forest plot.
+
+    Its ``tidy()``, like that of its differences, ends in ``p_holm`` and ``p_romano_wolf``.
 
     Taught in :doc:`/lectures/05_subgroups`.
 
@@ -59,15 +43,15 @@ class SubgroupEffects(Family):
         The average effect over all rows, estimated in the same way.
     """
 
-    differences: Family = field(kw_only=True)
+    differences: Estimates = field(kw_only=True)
     overall: Estimates = field(kw_only=True)
 
     def plot(self, ax: "Axes | None" = None, *, level: float = 0.95) -> Any:
         """Draw each group's effect on its interval, with a line at the overall effect."""
-        from hetlab import plots
+        from hetlab.plots.estimates import intervals
 
         label = f"{self.axis_label}, with {100 * level:g}% interval"
-        return plots.intervals(self.tidy(level), label, ax, overall=self.overall["ate"].estimate)
+        return intervals(self.tidy(level), label, ax, overall=self.overall["ate"].estimate)
 
 
 def subgroup_effects(
@@ -89,7 +73,8 @@ def subgroup_effects(
 
     In an experiment the estimate is the group's difference in means, with stratum effects if there
     are strata. A study with covariates and no declared propensity is taken to be observational,
-    and the estimate is the group's mean of :func:`aipw`'s scores, under its assumptions.
+    and the estimate is the group's mean of :func:`aipw`'s scores, under its assumptions. Scores
+    also serve a known propensity that varies by row, or any study if you give an ``outcome_model``.
 
     All the groups form one family of tests, and all the differences another. ``p_holm`` and
     ``p_romano_wolf`` each keep the chance of any false rejection in a family below the level.
@@ -103,7 +88,7 @@ def subgroup_effects(
         One or more columns, measured before treatment, each with 2 to 50 values. Each divides the
         whole sample, into at most 500 groups in all. Missing values form a group of their own.
     outcome_model, propensity_model, n_folds
-        For observational data, as in :func:`aipw`.
+        How the scores are cross-fitted, as in :func:`aipw`.
     n_boot
         The number of multiplier-bootstrap draws behind Romano and Wolf's p-values.
 
@@ -126,12 +111,9 @@ def subgroup_effects(
             f"by must name at least one column, and is limited to {MAX_GROUPS} groups."
         )
 
-    notes = [
-        study.describe_sample(),
-        f"{describe_variance('CR2' if units.max() + 1 < study.n else 'HC2')}.",
-    ]
+    notes = [study.describe_sample(), f"{describe_variance(variance_over(units, study.weights))}."]
     scores = None
-    if study.is_observational:
+    if needs_adjustment(study, outcome_model, propensity_model):
         models = outcome_model, propensity_model
         fit = fit_for_scores(study, models, n_folds, multipliers.seed, n_jobs)
         scores, overlap = fit.scores(), fit.propensity()
@@ -141,7 +123,6 @@ def subgroup_effects(
             *overlap.notes,
         ]
     else:
-        refuse_unused_models(outcome_model, propensity_model)
         notes.append("Differences in means: the treatment is taken to be randomized.")
 
     effects, gaps, effect_names, gap_names = [], [], [], []
@@ -155,31 +136,26 @@ def subgroup_effects(
     def family(parts: list[Floats], labels: list[str], title: str, axis: str) -> dict[str, Any]:
         stacked = np.hstack(parts)
         curves = Curves.of(stacked[0], stacked[2:].T @ stacked[2:], stacked[1], multipliers)
-        adjusted = {"p_holm": _holm(curves.p_value[0]), "p_romano_wolf": curves.p_stepdown()[0]}
+        adjusted = {"p_holm": curves.p_holm()[0], "p_romano_wolf": curves.p_stepdown()[0]}
+        size = f"Adjusted for {counted(len(labels), 'test')}; the intervals are not."
         return {
             "labels": terms(*labels),
             "inference": curves,
             "title": f"{title} of {study.treatment} on {study.outcome}",
-            "notes": notes,
+            "notes": [*notes, size],
             "axis_label": f"{axis} on {study.outcome}",
-            "adjusted": pd.DataFrame(adjusted),
+            "extras": pd.DataFrame(adjusted),
         }
 
     everyone = _estimate(study, np.zeros(study.n, dtype=int), scores, units)
+    overall = Estimates(**family([everyone], ["ate"], "Average effect", "Effect"))
     return SubgroupEffects(
         **family(effects, effect_names, "Subgroup effects", "Effect"),
-        differences=Family(
+        differences=Estimates(
             **family(gaps, gap_names, "Differences in the effect", "Difference in effect")
         ),
-        overall=Family(**family([everyone], ["ate"], "Average effect", "Effect")),
+        overall=replace(overall, notes=notes, extras=None),
     )
-
-
-def _holm(p_values: Floats) -> Floats:
-    """Multiply the smallest of k p-values by k, the next by k - 1, and so on, keeping the order."""
-    order = np.argsort(p_values)
-    steps = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
-    return np.minimum(steps, 1)[np.argsort(order)]
 
 
 def _estimate(study: Study, codes: Integers, scores: Floats | None, units: Integers) -> Floats:
@@ -199,7 +175,7 @@ def _estimate(study: Study, codes: Integers, scores: Floats | None, units: Integ
             "A group's arms never share a stratum, so they cannot be compared. Merge groups."
         )
     contrasts = np.vstack([each, each[1:] - each[0]])
-    parts, df = fit.cluster_scores(contrasts)
+    parts, df = fit.cluster_scores(contrasts, cluster_correction(units, study.weights))
     stacked = np.vstack([contrasts @ fit.coefficients[: len(each)], df, parts])
     # A group whose outcome never varies leaves only rounding error, which must not pass a test.
     is_noise = np.abs(np.delete(stacked, 1, axis=0)).max(axis=0) < 1e-11 * np.abs(study.y).max()

@@ -11,15 +11,17 @@ import pandas as pd
 from hetlab.conditional.model import held_out
 from hetlab.conditional.partition import Grower, Node, Sample, prune
 from hetlab.conditional.rules import describe, paths
-from hetlab.core.arrays import Floats, Integers, recode
+from hetlab.core.arrays import Floats, Integers, has_groups, recode
 from hetlab.core.estimates import Estimates
+from hetlab.core.fitting import encoded, fitted_study, fitting
 from hetlab.core.inference import StudentT
 from hetlab.core.nuisances import fit_nuisances
-from hetlab.core.options import require_count, require_fitted
-from hetlab.core.regression import describe_variance, regress
+from hetlab.core.options import require_count
+from hetlab.core.regression import FIRST_COEFFICIENT, regress
 from hetlab.core.scores import Propensity
 from hetlab.core.splitting import independent_units, random_folds, split_study
-from hetlab.core.study import Study, require_study
+from hetlab.core.study import Study
+from hetlab.core.variance import cluster_correction, describe_variance
 from hetlab.learners import resolve
 
 if TYPE_CHECKING:
@@ -59,7 +61,8 @@ class CausalTree:
     n_folds
         The number of folds for pruning, for cross-fitting scores, and for ``oof_cate_``.
     outcome_model, propensity_model
-        Learners for the scores. The defaults are random forests.
+        Learners for the scores. The defaults are random forests. An ``outcome_model`` asks for
+        scores even in a simple experiment.
 
     Attributes
     ----------
@@ -92,35 +95,13 @@ class CausalTree:
 
     def fit(self, study: Study) -> Self:
         """Grow, prune and estimate."""
-        require_study(study)
-        study.require_covariates()
-        require_count("min_samples_leaf", self.min_samples_leaf, 2)
-        require_count("max_depth", self.max_depth, 0, most=MAX_DEPTH)
-        require_count("n_folds", self.n_folds, 2)
-        rng = np.random.default_rng(self.random_state)
-        # This also proves that there are clusters enough for the folds within each half.
-        self._outer_folds = split_study(study, self.n_folds, rng, least=2)
-        self.study_, self._seed = study, int(rng.integers(2**30))
-        self.__dict__.pop("oof_cate_", None)
-        everyone = training = estimation = np.arange(study.n)
-        if self.honest:
-            halves = self._folds(everyone, 2, rng)
-            training, estimation = everyone[halves == 0], everyone[halves == 1]
-        # The scores that choose splits never see the estimation half, not even through a model.
-        sample, overlap = self._sample(training, rng)
-        self._grow(sample, training, len(estimation) if self.honest else None, rng)
-        if self.honest:
-            sample, overlap = self._sample(everyone, rng)
-        self._drop_thin_splits(self._root, sample, estimation)
-        self.is_estimation_ = np.isin(everyone, estimation)
-        notes = ["Effects are means of doubly robust scores."] * (sample.n_arms == 1)
-        self.leaves_ = self._estimate_leaves(sample, estimation, [*notes, *overlap.notes])
-        overlap.warn()
+        with fitting(self, study):
+            self._fit(study)
         return self
 
     def apply(self, frame: pd.DataFrame) -> Integers:
         """Give each row's leaf, as a position in ``leaves_``."""
-        x = self._study.x.encoder.encode(frame).matrix
+        x = encoded(self, frame).matrix
         positions = np.empty(len(x), dtype=int)
         for position, (_, rows) in enumerate(self._root.leaves(x, np.arange(len(x)))):
             positions[rows] = position
@@ -134,13 +115,13 @@ class CausalTree:
     @cached_property
     def oof_cate_(self) -> Floats:
         """Each training row's effect, from a tree fitted without its fold. Computed on demand."""
-        return held_out(self, self._study, self._outer_folds, self._seed)
+        return held_out(self, fitted_study(self), self._outer_folds, self._seed)
 
     def plot(self, ax: "Axes | None" = None, *, level: float = 0.95) -> "Axes":
         """Draw the rules from left to right, ending in each leaf's effect and size."""
-        from hetlab import plots
+        from hetlab.plots.trees import tree
 
-        study = self._study
+        study = fitted_study(self)
         leaves = self.leaves_.tidy(level)
         if len(leaves) > MAX_LEAVES_DRAWN:
             raise ValueError(
@@ -156,7 +137,7 @@ class CausalTree:
             + "\n"
             + leaves["rows"].map("{:,} rows".format)
         )
-        return plots.tree(leaves, f"Effect on {study.outcome}\n[{100 * level:g}% interval]", ax)
+        return tree(leaves, f"Effect on {study.outcome}\n[{100 * level:g}% interval]", ax)
 
     def __repr__(self) -> str:
         return repr(self.leaves_) if hasattr(self, "leaves_") else "CausalTree, not yet fitted"
@@ -164,13 +145,31 @@ class CausalTree:
     def _repr_html_(self) -> str | None:
         return self.leaves_._repr_html_() if hasattr(self, "leaves_") else None
 
-    @property
-    def _study(self) -> Study:
-        require_fitted(self)
-        return self.study_
+    def _fit(self, study: Study) -> None:
+        require_count("min_samples_leaf", self.min_samples_leaf, 2)
+        require_count("max_depth", self.max_depth, 0, most=MAX_DEPTH)
+        require_count("n_folds", self.n_folds, 2)
+        rng = np.random.default_rng(self.random_state)
+        # This also proves that there are clusters enough for the folds within each half.
+        self._outer_folds = split_study(study, self.n_folds, rng, least=2)
+        self._seed = int(rng.integers(2**30))
+        everyone = training = estimation = np.arange(study.n)
+        if self.honest:
+            halves = self._folds(everyone, 2, rng)
+            training, estimation = everyone[halves == 0], everyone[halves == 1]
+        # The scores that choose splits never see the estimation half, not even through a model.
+        sample, overlap = self._sample(training, rng)
+        self._grow(sample, training, len(estimation) if self.honest else None, rng)
+        if self.honest:
+            sample, overlap = self._sample(everyone, rng)
+        self._drop_thin_splits(self._root, sample, estimation)
+        self.is_estimation_ = np.isin(everyone, estimation)
+        notes = ["Effects are means of doubly robust scores."] * (sample.n_arms == 1)
+        self.leaves_ = self._estimate_leaves(sample, estimation, [*notes, *overlap.notes])
+        self._overlap = overlap
 
     def _folds(self, rows: Integers, n_folds: int, rng: np.random.Generator) -> Integers:
-        study = self._study
+        study = fitted_study(self)
         return recode(
             random_folds(
                 study.clusters[rows], n_folds, rng, study.d[rows], recode(study.strata[rows])
@@ -179,8 +178,9 @@ class CausalTree:
 
     def _sample(self, rows: Integers, rng: np.random.Generator) -> tuple[Sample, Propensity]:
         """Prepare outcomes or scores, in units of the outcome's spread, using these rows alone."""
-        study, units = self._study, independent_units(self._study)
-        is_randomized = study.declared_propensity is not None and np.ptp(study.propensity) < 1e-12
+        study, units = fitted_study(self), independent_units(fitted_study(self))
+        is_constant = study.declared_propensity is not None and np.ptp(study.propensity) < 1e-12
+        is_randomized = is_constant and self.outcome_model is None
         if is_randomized:
             overlap = Propensity(study.propensity)
             y, arms = study.y - np.median(study.y), 1 - study.d.astype(int)
@@ -213,12 +213,12 @@ class CausalTree:
             folds = self._folds(rows, self.n_folds, rng)
             table = _choose_penalty(*grower.cross_validate(self._root, rows, folds))
             prune(self._root, table.loc[table["chosen"], "penalty"].item())
-            table[["penalty", "gain", "std_error"]] *= self._study.y.var()
+            table[["penalty", "gain", "std_error"]] *= fitted_study(self).y.var()
             self.pruning_ = table
 
     def _drop_thin_splits(self, node: Node, sample: Sample, rows: Integers) -> None:
         """Undo any split that leaves a child fewer than two clusters of an arm to estimate with."""
-        d, parts = self._study.d, list(node.divide(sample.x, rows))
+        d, parts = fitted_study(self).d, list(node.divide(sample.x, rows))
         cells = (sample.units[part[d[part] == arm]] for _, part in parts for arm in (0, 1))
         if any(len(np.unique(units)) < 2 for units in cells):
             node.children, parts = [], []
@@ -228,7 +228,8 @@ class CausalTree:
     def _estimate_leaves(
         self, sample: Sample, estimation: Integers, notes: Sequence[str]
     ) -> Estimates:
-        study, results, sizes = self._study, [], []
+        study, results, sizes = fitted_study(self), [], []
+        variance = cluster_correction(sample.units, study.weights)
         for _, rows in self._root.leaves(sample.x, estimation):
             design = np.column_stack([sample.arms[rows] == 0, np.ones(len(rows))])[
                 :, : sample.n_arms
@@ -239,15 +240,14 @@ class CausalTree:
                 sample.weights[rows],
                 recode(sample.units[rows]),
             )
-            result = fit.infer(np.ones((1, 1)), "CR2")
+            result = fit.infer(FIRST_COEFFICIENT, variance)
             results.append(np.ravel([result.estimate, result.std_error, result.df]))
             sizes.append(len(rows))
         rules = [describe(path) for path in paths(self._root, study.x)]
         names = [f"leaf {k + 1}" for k in range(len(rules))]
-        is_grouped = sample.units.max() + 1 < study.n
-        variance = (
-            describe_variance("CR2")
-            if is_grouped
+        errors = (
+            describe_variance(variance)
+            if has_groups(sample.units)
             else "Robust (HC2) standard errors, Bell-McCaffrey degrees of freedom"
         )
         honesty = (
@@ -259,7 +259,7 @@ class CausalTree:
             pd.DataFrame({"term": names, "rule": rules, "rows": sizes}),
             StudentT(*np.transpose(results)),
             f"Causal tree: effect of {study.treatment} on {study.outcome}",
-            [f"{study.describe_sample()} {honesty}", f"{variance}.", *notes],
+            [f"{study.describe_sample()} {honesty}", f"{errors}.", *notes],
             f"Effect on {study.outcome}",
         )
 

@@ -13,9 +13,19 @@ def sum_by(groups: Integers, values: np.ndarray) -> Floats:
     """Sum the rows of ``values`` within groups that are coded 0, 1, 2, ..."""
     if values.ndim == 1:
         return np.bincount(groups, weights=values).astype(float, copy=False)
-    n = len(groups)
-    membership = sparse.csc_array((np.ones(n), groups, np.arange(n + 1)))
-    return (membership @ values.reshape(n, -1)).reshape(membership.shape[:1] + values.shape[1:])
+    return (membership(groups) @ values.reshape(len(groups), -1)).reshape(
+        groups.max() + 1, *values.shape[1:]
+    )
+
+
+def membership(groups: Integers) -> sparse.csc_array:
+    """Return the matrix that sums rows within groups, for a loop that needs it many times."""
+    return sparse.csc_array((np.ones(len(groups)), groups, np.arange(len(groups) + 1)))
+
+
+def has_groups(groups: Integers) -> bool:
+    """Say whether any two rows share a group."""
+    return bool(groups.max() + 1 < len(groups))
 
 
 def mean_by(groups: Integers, values: np.ndarray, weights: Floats) -> Floats:
@@ -43,3 +53,8 @@ def value_by(groups: Integers, values: np.ndarray) -> np.ndarray:
 def is_constant_within(groups: Integers, values: np.ndarray) -> bool:
     """Say whether all the rows of each group share one value."""
     return bool(np.array_equal(value_by(groups, values)[groups], values))
+
+
+def is_two_valued(values: np.ndarray) -> bool:
+    """Say whether every value is either the lowest or the highest."""
+    return bool(np.all((values == values.min()) | (values == values.max())))

@@ -6,6 +6,7 @@ exactly normal, with the scores' covariance, so we draw them from that covarianc
 refitted: no draw can fail or lose a rare category, and the order of the rows plays no part.
 """
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -16,6 +17,7 @@ from scipy import special
 from hetlab.core.arrays import Floats, Integers, sum_by
 from hetlab.core.inference import StudentT
 from hetlab.core.options import require_count
+from hetlab.core.variance import cluster_correction, unshrinking
 
 N_BOOT, MAX_BOOT, MAX_POINTS = 5000, 100_000, 1000
 
@@ -32,18 +34,21 @@ class Multipliers:
         require_count("n_boot", n_boot, 20, MAX_BOOT)
         return cls(n_boot, int(np.random.default_rng(random_state).integers(2**30)))
 
-    def draw(self, covariance: Floats) -> Floats:
-        """Draw the estimates' errors, one set in each row."""
-        # The symmetric root is unique, so a change in the last digits cannot change the draws.
-        values, vectors = np.linalg.eigh(covariance)
-        root = (vectors * np.sqrt(np.where(values > 1e-12 * values.max(), values, 0))) @ vectors.T
-        return np.random.default_rng(self.seed).standard_normal((self.n_boot, len(root))) @ root
+    def draw(self, covariances: Sequence[Floats] | Floats) -> Iterator[Floats]:
+        """For each covariance matrix of one size, draw the estimates' errors: a set in each row."""
+        shape = self.n_boot, len(covariances[0])
+        normals = np.random.default_rng(self.seed).standard_normal(shape)
+        for covariance in covariances:
+            # The symmetric root is unique, so a change in the last digits cannot change the draws.
+            values, vectors = np.linalg.eigh(covariance)
+            roots = np.sqrt(np.where(values > 1e-12 * values.max(), values, 0))
+            yield normals @ ((vectors * roots) @ vectors.T)
 
-    def ratios(self, covariance: Floats) -> Floats:
+    def ratios(self, covariances: Floats) -> Iterator[Floats]:
         """Draw the sizes of the errors, in standard errors."""
-        scale = np.sqrt(np.maximum(np.diag(covariance), 0))
+        scale = np.sqrt(np.maximum(np.diagonal(covariances, axis1=1, axis2=2), 0))
         scale = np.where(scale > 0, scale, np.inf)
-        return np.abs(self.draw(covariance / scale / scale[:, None]))
+        return map(np.abs, self.draw(covariances / scale[:, None] / scale[:, :, None]))
 
 
 @dataclass(frozen=True)
@@ -92,30 +97,34 @@ class Curves(StudentT):
         covariance *= varies[:, None] & varies[:, :, None]
         return self.of(deviations * varies, covariance, self.df, self.multipliers).p_zero()
 
+    def p_holm(self) -> Floats:
+        """Multiply a curve's smallest of k p-values by k, the next by k - 1, and so on."""
+        order = np.argsort(self.p_value)
+        steps = np.take_along_axis(self.p_value, order, 1) * np.arange(order.shape[1], 0, -1)
+        return np.take_along_axis(np.maximum.accumulate(steps, 1), order.argsort(), 1).clip(max=1)
+
     def p_stepdown(self) -> Floats:
         """Adjust each p-value for the rest of its curve, as Romano and Wolf (2005) do."""
-        adjusted = np.empty_like(self.estimate)
-        for row, p, covariance in zip(adjusted, self.p_value, self.covariance, strict=True):
+        adjusted, draws = np.empty_like(self.estimate), self.multipliers.ratios(self.covariance)
+        for row, p, ratios in zip(adjusted, self.p_value, draws, strict=True):
             order = np.argsort(p)
-            ratios = self.multipliers.ratios(covariance)[:, order]
             # Each estimate competes only with those whose p-values are larger.
-            rivals = np.maximum.accumulate(ratios[:, ::-1], axis=1)[:, ::-1]
-            # Bonferroni's bound holds exactly, and is sharper than the draws far in the tail.
-            bound = p[order] * np.arange(len(p), 0, -1)
-            steps = np.minimum(list(map(_adjusted, p[order], rivals.T)), bound)
-            row[order] = np.maximum.accumulate(steps)
-        return adjusted
+            rivals = np.maximum.accumulate(ratios[:, order[::-1]], axis=1)[:, ::-1]
+            row[order] = np.maximum.accumulate(list(map(_adjusted, p[order], rivals.T)))
+        # Holm's bound holds exactly, and is sharper than the draws far in the tail.
+        return np.minimum(adjusted, self.p_holm())
 
     @cached_property
     def _largest(self) -> Floats:
-        return np.array([self.multipliers.ratios(c).max(axis=1) for c in self.covariance])
+        return np.array([ratios.max(axis=1) for ratios in self.multipliers.ratios(self.covariance)])
 
 
 def mean_scores(values: Floats, weights: Floats, clusters: Integers) -> Floats:
-    """Return each cluster's part in the error of each column's weighted mean, as CR2 would."""
+    """Return each cluster's part in the error of each column's weighted mean, unshrunk."""
     shares = weights / weights.sum()
     totals = sum_by(clusters, shares[:, None] * (values - shares @ values))
-    return totals / np.sqrt(np.maximum(1 - sum_by(clusters, shares), 1e-8))[:, None]
+    kept = np.maximum(1 - sum_by(clusters, shares), 1e-8)
+    return totals * unshrinking(kept, cluster_correction(clusters, weights))[:, None]
 
 
 def describe_bands(multipliers: Multipliers) -> str:

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from hetlab.core.arrays import Floats, Integers, effective_count, sum_by
+from hetlab.core.arrays import Floats, Integers, effective_count, has_groups, is_two_valued, sum_by
+from hetlab.core.variance import is_dominated
 
 FEW = 10
 # An outcome's tail is heavy if its kurtosis is above this, and few rows carry its variance.
@@ -14,12 +15,12 @@ LOPSIDED = 3
 def few_clusters(clusters: Integers, weights: Floats) -> list[str]:
     """Warn when a few clusters, or a few rows, hold most of the weight."""
     count = effective_count(sum_by(clusters, weights))
-    if count >= FEW:
+    if count >= FEW and not is_dominated(clusters, weights):
         return []
-    units = "clusters" if clusters.max() + 1 < len(clusters) else "rows"
+    units = "clusters" if has_groups(clusters) else "rows"
     return [
-        f"Caution: the {units} weigh as only {count:.0f} equal ones would, so intervals may be "
-        "too short."
+        f"Caution: the {units} weigh as only {count:.0f} equal ones would, so intervals are only "
+        "approximate."
     ]
 
 
@@ -30,13 +31,13 @@ def lopsided_design(e: Floats) -> list[str]:
         return []
     return [
         f"Caution: known propensities run from {e.min():.2g} to {e.max():.4g}, so a few rows stand "
-        "for very many, and intervals may be too short."
+        "for very many, and intervals may be too short. A model of the outcome, as in aipw, helps."
     ]
 
 
 def awkward_outcome(y: Floats, arms: Floats) -> list[str]:
     """Warn when the mean of the outcome rests on a few rows, and so is far from normal."""
-    if np.isin(y, [y.min(), y.max()]).all():
+    if is_two_valued(y):
         rarest = int(np.bincount((2 * arms + (y == y.max())).astype(int), minlength=4).min())
         is_rare = rarest < FEW and min(np.mean(y == y.min()), np.mean(y == y.max())) < 0.1
         words = f"one arm has the outcome's rarer value in only {rarest} of its rows"

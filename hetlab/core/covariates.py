@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from hetlab.core.arrays import Floats
+from hetlab.core.arrays import Floats, is_two_valued
 from hetlab.core.columns import (
     as_numbers,
     find_column,
@@ -129,9 +129,8 @@ def regressors(x: Covariates, fitted_on: Covariates | None = None) -> tuple[Floa
 def _origin_and_unit(values: Floats) -> tuple[float, float]:
     if len(values) == 0:
         return 0.0, 1.0
-    low, high = values.min(), values.max()
-    if np.all((values == low) | (values == high)):
-        return low, (high - low) or 1.0
+    if is_two_valued(values):
+        return values.min(), np.ptp(values) or 1.0
     return values.mean(), values.std()
 
 

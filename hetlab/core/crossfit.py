@@ -18,7 +18,7 @@ from hetlab.core.adapters import (
     prepared,
     suits_threads,
 )
-from hetlab.core.arrays import Floats, Integers, Mask
+from hetlab.core.arrays import Floats, Integers, Mask, is_two_valued
 from hetlab.core.covariates import Covariates, Imputer
 from hetlab.core.parallel import run_tasks, stop_if_abandoned
 from hetlab.core.study import Study
@@ -68,14 +68,13 @@ def fit_learner(
     clusters go to a learner whose ``fit`` takes ``sample_weight`` and ``groups``.
     """
     model, y = prepared(learner, seed, name), target[rows]
-    origin, unit = 0.0, float(target.std())
-    if is_classifier(model):
-        origin, unit = target.min(), np.ptp(target)
-        if not np.isin(target, [origin, target.max()]).all() or not has_probabilities(model):
-            raise ValueError(
-                f"{name} is a classifier, which needs a two-valued target and a predict_proba "
-                f"method; this target takes {len(np.unique(target)):,} values. Use a regressor."
-            )
+    is_binary = is_two_valued(target)
+    origin, unit = (target.min(), np.ptp(target)) if is_binary else (0.0, target.std())
+    if is_classifier(model) and not (is_binary and has_probabilities(model)):
+        raise ValueError(
+            f"{name} is a classifier, which needs a two-valued target and a predict_proba "
+            f"method; this target takes {len(np.unique(target)):,} values. Use a regressor."
+        )
     if np.ptp(y) == 0:
         return Fitted(None, None, y[0], 0.0, name)
     # Trees are chaotic: without rounding, another processor's last digits would change them.

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 MAX_ROWS_SHOWN = 60
 # Grids are rounded, so that 0.1 + 0.2 names the same point as 0.3.
 GRID_DECIMALS = 10
+ADJUSTED = {"p_holm": "Holm", "p_romano_wolf": "Romano-Wolf"}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -46,6 +47,10 @@ class Estimates(Displayed):
     axis_label: str = "Estimate"
     # The label that a curve runs along, such as "quantile". Its inference must have bands.
     grid: str | None = field(default=None, kw_only=True)
+    # Further columns for tidy(), such as adjusted p-values, with a row for each of the labels.
+    extras: pd.DataFrame | None = field(default=None, kw_only=True)
+    # For each term that is a curve, the p-values of the curve as a whole.
+    tests: pd.DataFrame | None = field(default=None, kw_only=True)
 
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
         """Return one row per term, with intervals at ``level`` and two-sided p-values."""
@@ -62,7 +67,7 @@ class Estimates(Displayed):
         if self.grid is not None:
             low, high = cast(Banded, self.inference).band(level)
             tidy = tidy.assign(band_low=np.ravel(low), band_high=np.ravel(high))
-        return tidy
+        return tidy if self.extras is None else tidy.join(self.extras.reset_index(drop=True))
 
     def __getitem__(self, term: str) -> pd.Series:
         """Return the numbers of one term, as in ``result["ate"].estimate``."""
@@ -81,19 +86,19 @@ class Estimates(Displayed):
             for value in wanted:
                 require_choice(column, value, self.labels[column].unique())
             keep &= self.labels[column].isin(wanted).to_numpy()
-        return replace(self, labels=self.labels[keep], inference=_Rows([self.inference], keep))
+        return self._keeping(keep)
 
     def plot(self, ax: "Axes | None" = None, *, level: float = 0.95) -> Any:
         """Draw each estimate on its interval, ranked if there are many, and return the Axes.
 
         Several curves get a panel each, and an array of Axes, unless ``ax`` is given.
         """
-        from hetlab import plots
+        from hetlab.plots.estimates import curves, intervals, ranked
 
         if self.grid is not None and self.labels[self.grid].nunique() > 1:
-            return plots.curves(self.tidy(level), self.grid, self.axis_label, level, ax)
+            return curves(self.tidy(level), self.grid, self.axis_label, level, ax)
         label = f"{self.axis_label}, with {100 * level:g}% interval"
-        draw = plots.intervals if len(self.labels) <= MAX_ROWS_SHOWN else plots.ranked
+        draw = intervals if len(self.labels) <= MAX_ROWS_SHOWN else ranked
         return draw(self.tidy(level), label, ax)
 
     def tables(self, level: float = 0.95) -> list[Table]:
@@ -106,6 +111,8 @@ class Estimates(Displayed):
             cells["uniform band"] = [
                 _rounded_range(row.band_low, row.band_high, row) for row in tidy.itertuples()
             ]
+        for column in tidy.columns.intersection(list(ADJUSTED)):
+            cells[ADJUSTED[column]] = tidy[column].map(rounded_p, na_action="ignore").fillna("")
         notes = list(self.notes)
         degenerate = cells.loc[self._is_degenerate(tidy), self.labels.columns].to_numpy()
         if len(degenerate):
@@ -113,7 +120,19 @@ class Estimates(Displayed):
                 f"The standard error is zero or undefined for {listing(map(' '.join, degenerate))}"
                 ": the values behind it do not vary, so its interval and p-value mean nothing."
             )
-        return [Table(self.title, cells, notes, self.labels.shape[1])]
+        return [Table(self.title, cells, notes, self.labels.shape[1]), *self._test_tables()]
+
+    def _test_tables(self) -> list[Table]:
+        if self.tests is None or self.labels[self.grid].nunique() == 1:
+            return []
+        tests = self.tests[self.tests.index.isin(self.labels["term"])].map(rounded_p)
+        tests.columns = ["zero at every level", "the same at every level"]
+        return [Table("P-values of each whole curve", tests.reset_index())]
+
+    def _keeping(self, rows: Mask) -> "Estimates":
+        extras = None if self.extras is None else self.extras[rows]
+        inference = _Rows([self.inference], rows)
+        return replace(self, labels=self.labels[rows], inference=inference, extras=extras)
 
     def _is_degenerate(self, tidy: pd.DataFrame) -> pd.Series:
         # A curve may be pinned down exactly at some points, and its own notes say why.
@@ -125,10 +144,7 @@ class Estimates(Displayed):
             return self
         keep = np.arange(len(self.labels)) < MAX_ROWS_SHOWN // 3
         note = f"Showing {keep.sum()} of {len(keep):,} rows; tidy() has them all."
-        inference = _Rows([self.inference], keep)
-        return replace(
-            self, labels=self.labels[keep], inference=inference, notes=[note, *self.notes]
-        )
+        return replace(self._keeping(keep), notes=[note, *self.notes])
 
     def _repr_html_(self) -> str:
         return Displayed._repr_html_(self._shown())
@@ -193,7 +209,8 @@ def compare(results: Mapping[str, Estimates], *, by: str = "method") -> Estimate
     inference = _Rows([part.inference for part in parts], np.ones(len(labels), dtype=bool))
     grids = {part.grid for part in parts}
     grid = grids.pop() if len(grids) == 1 else None
-    return Estimates(labels, inference, title, notes, axis_label, grid=grid)
+    extras = pd.concat([pd.DataFrame(part.extras, part.labels.index) for part in parts])
+    return Estimates(labels, inference, title, notes, axis_label, grid=grid, extras=extras)
 
 
 def _rounded_row(row: Any) -> list[str]:

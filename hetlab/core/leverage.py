@@ -1,9 +1,10 @@
-r"""The small-sample correction behind HC2 and CR2, without any n-by-n matrix.
+r"""The small-sample correction behind HC2, CR2 and CR3, without any n-by-n matrix.
 
 Residuals are smaller than errors, because the fit leans towards each cluster. If the errors
 had covariance I, the residuals would have covariance R = (I - H)(I - H)', with H the hat matrix.
 CR2 undoes the shrinkage with the inverse square root of each cluster's block of R (Bell and
 McCaffrey 2002; with weights, Pustejovsky and Tipton 2018). HC2 is the case of one row a cluster.
+CR3 takes the whole inverse, which without weights is to leave out each cluster in turn.
 
 Everything here rests on one identity: R = I - LB' - BL', where L and B have a column for each
 regressor. One more column stands for the stratum effects, and acts within a stratum only.
@@ -13,7 +14,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from hetlab.core.arrays import Floats, Integers, sum_by, value_by
+from hetlab.core.arrays import Floats, Integers, membership, sum_by, value_by
+from hetlab.core.variance import unshrinking
 
 # A direction that keeps less than this share of its variance is fitted exactly.
 EXACT_FIT = 1e-8
@@ -39,19 +41,20 @@ class Leverage:
             )
         self.factors = np.column_stack([left_effect, basis, right_effect, right])
         self.clusters = clusters
-        self.cluster_strata = value_by(clusters, strata)
+        self.by_cluster = membership(clusters)
+        self.by_stratum = membership(value_by(clusters, strata))
 
-    def correct(self, influence: Floats) -> Floats:
-        """Multiply each cluster's rows by the inverse square root of its block of R.
+    def correct(self, influence: Floats, variance: str) -> Floats:
+        """Enlarge each cluster's rows, to undo the shrinkage in its block of R.
 
         Where the fit is exact, as for a dummy that marks one row, no residual is left to reveal
         the noise. The other rows are scaled up to stand in for it.
         """
-        enlarged, unseen = self.enlarge(influence)
+        enlarged, unseen = self.enlarge(influence, variance)
         total = np.maximum(np.sum(influence**2, axis=0), 1e-300)
         return enlarged / np.sqrt(np.maximum(1 - unseen / total, EXACT_FIT))
 
-    def enlarge(self, influence: Floats) -> tuple[Floats, Floats]:
+    def enlarge(self, influence: Floats, variance: str) -> tuple[Floats, Floats]:
         """Return the linear part of :meth:`correct`, and each column's exactly fitted square."""
         unseen = np.zeros(influence.shape[1])
         # Batches are padded with the row number -1, which picks these rows of zeros.
@@ -61,7 +64,7 @@ class Leverage:
         for rows in _batches(self.clusters):
             kept, directions = _spectrum(factors[rows])
             parts, is_exact = directions.mT @ influence[rows], kept < EXACT_FIT
-            inflation = ~is_exact / np.sqrt(np.maximum(kept, EXACT_FIT))
+            inflation = ~is_exact * unshrinking(np.maximum(kept, EXACT_FIT), variance)
             influence[rows] += directions @ ((inflation - 1)[:, :, None] * parts)
             unseen += np.sum(parts[is_exact] ** 2, axis=0)
         return influence[:-1], unseen
@@ -73,14 +76,15 @@ class Leverage:
     def _satterthwaite(self, a: Floats) -> float:
         """Compute trace(K)² / ‖K‖², where K[g, h] = a_g' R a_h = diag(lengths) - PV' - VP'."""
         lengths = sum_by(self.clusters, a**2)
-        p, v = np.split(sum_by(self.clusters, self.factors * a[:, None]), 2, axis=1)
+        totals, half = self.by_cluster @ (self.factors * a[:, None]), self.factors.shape[1] // 2
+        p, v = totals[:, :half], totals[:, half:]
         diagonal = 2 * np.sum(p * v, axis=1)
 
         # The blocks of P'P, V'V, P'V and V'P: among regressors, and of each stratum's effect.
         pairs = [(p, p), (v, v), (p, v), (v, p)]
         pp, vv, pv, vp = (first[:, 1:].T @ second[:, 1:] for first, second in pairs)
-        products = np.stack([first[:, :1] * second for first, second in pairs], axis=1)
-        spp, svv, spv, svp = sum_by(self.cluster_strata, products).transpose(1, 0, 2)
+        products = np.hstack([first[:, :1] * second for first, second in pairs])
+        spp, svv, spv, svp = (self.by_stratum @ products).reshape(-1, 4, half).transpose(1, 0, 2)
         by_stratum = spp * svv + spv * svp
         low_rank = np.sum(pp * vv + pv * vp) + by_stratum[:, 0].sum() + 2 * by_stratum[:, 1:].sum()
 

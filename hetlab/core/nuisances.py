@@ -61,13 +61,15 @@ def fit_nuisances(
     return Nuisances(study, np.array(predictions), e, folds >= 0)
 
 
-def refuse_unused_models(outcome_model: Any, propensity_model: Any) -> None:
-    """Stop a method that needs no learners in an experiment from ignoring the ones it is given."""
-    if outcome_model is not None or propensity_model is not None:
-        raise ValueError(
-            "outcome_model and propensity_model serve a study with covariates and no declared "
-            "propensity. This one is taken to be randomized: leave them out."
-        )
+def needs_adjustment(study: Study, outcome_model: Any, propensity_model: Any) -> bool:
+    """Say whether a method that could simply compare the arms should use learners instead.
+
+    It must if the propensity is unknown. Where a known one varies by row, weighting alone would
+    rest on a few rows. And whoever gives a model of the outcome has asked for it.
+    """
+    if study.declared_propensity is None:
+        return bool(study.covariates) or outcome_model is not None or propensity_model is not None
+    return outcome_model is not None or (bool(study.covariates) and study.varies_in_propensity)
 
 
 def knowing_strata(study: Study) -> Study:

@@ -1,4 +1,4 @@
-"""Refuse an option, or a call, that cannot work."""
+"""Refuse an option that cannot work."""
 
 from collections.abc import Iterable
 from numbers import Integral
@@ -19,9 +19,3 @@ def require_count(name: str, value: Any, least: int = 1, most: int | None = None
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     if most is not None and int(value) > most:
         raise ValueError(f"{name} is limited to {most:,}, not {value:,}.")
-
-
-def require_fitted(model: Any) -> None:
-    """Refuse to use a model before it has seen a study."""
-    if not hasattr(model, "study_"):
-        raise ValueError(f"This {type(model).__name__} is not fitted: call fit(study) first.")

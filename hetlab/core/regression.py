@@ -7,10 +7,18 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
-from hetlab.core.arrays import Floats, Integers, Mask, is_constant_within, mean_by, sum_by
+from hetlab.core.arrays import (
+    Floats,
+    Integers,
+    Mask,
+    is_constant_within,
+    mean_by,
+    membership,
+    sum_by,
+)
 from hetlab.core.inference import StudentT
 from hetlab.core.leverage import Leverage
-from hetlab.core.options import require_choice
+from hetlab.core.variance import cluster_correction
 from hetlab.core.wording import listing
 
 # A column is aliased when the columns before it leave less than this share of its length.
@@ -44,23 +52,27 @@ class Regression:
             self.basis @ linalg.solve_triangular(self.triangle, kept, trans="T")
         )
 
-    def infer(self, contrasts: Floats, variance: str) -> StudentT:
+    def infer(self, contrasts: Floats, variance: str | None = None) -> StudentT:
         """Estimate the combinations of coefficients in the rows of ``contrasts``.
 
         HC1 and HC2 have n - k degrees of freedom, CR1 has one fewer than the clusters, and CR2
-        has Bell and McCaffrey's. With several outcomes, the result has a column for each.
+        and CR3 have Bell and McCaffrey's. The default is this fit's :attr:`correction`. With
+        several outcomes, the result has a column for each.
         """
         contrasts = self.padded(contrasts)
         influence, df = self.corrected_influence(contrasts, variance)
+        by_cluster = membership(self.clusters)
         squares = [
-            np.sum(sum_by(self.clusters, (self.residuals.T * column).T) ** 2, axis=0)
+            np.sum((by_cluster @ (self.residuals.T * column).T) ** 2, axis=0)
             for column in influence.T
         ]
         estimate = contrasts @ self.coefficients
         estimate[contrasts[:, self.aliased].any(axis=1)] = np.nan
         return StudentT(estimate, np.sqrt(squares), (np.ones_like(estimate).T * df).T)
 
-    def corrected_influence(self, contrasts: Floats, variance: str) -> tuple[Floats, Floats]:
+    def corrected_influence(
+        self, contrasts: Floats, variance: str | None = None
+    ) -> tuple[Floats, Floats]:
         """Return the influence, enlarged to offset the shrinkage of residuals, and its df."""
         n, n_clusters = len(self.weights), int(self.clusters.max()) + 1
         residual_df = n - self.n_parameters
@@ -69,24 +81,31 @@ class Regression:
                 f"{n:,} rows are too few for a regression with {self.n_parameters:,} coefficients, "
                 "stratum effects included. Use fewer covariates or more data."
             )
-        influence = self.influence(contrasts)
+        influence, variance = self.influence(contrasts), variance or self.correction
         df = np.full(len(contrasts), float(n_clusters - 1 if variance == "CR1" else residual_df))
         if variance in ("HC1", "CR1"):
             influence *= np.sqrt(n_clusters / (n_clusters - 1) * (n - 1) / residual_df)
         else:
-            influence = self.leverage.correct(influence)
-            if variance == "CR2":
+            influence = self.leverage.correct(influence, variance)
+            if variance != "HC2":
                 df = self.leverage.degrees_of_freedom(influence)
         return influence, df
 
-    def cluster_scores(self, contrasts: Floats, variance: str = "CR2") -> tuple[Floats, Floats]:
+    def cluster_scores(
+        self, contrasts: Floats, variance: str | None = None
+    ) -> tuple[Floats, Floats]:
         """Return each cluster's part in each contrast's error, and the degrees of freedom."""
         influence, df = self.corrected_influence(contrasts, variance)
         return sum_by(self.clusters, influence * self.residuals[:, None]), df
 
     def corrected_basis(self) -> Floats:
-        """Return the weighted basis with CR2's correction, for other fits on these regressors."""
-        return self.leverage.enlarge(self.weights[:, None] * self.basis)[0]
+        """Return the weighted basis corrected for leverage, for other fits on these regressors."""
+        return self.leverage.enlarge(self.weights[:, None] * self.basis, self.correction)[0]
+
+    @cached_property
+    def correction(self) -> str:
+        """The correction for leverage that these clusters call for: CR2 or CR3."""
+        return cluster_correction(self.clusters, self.weights)
 
     @cached_property
     def leverage(self) -> Leverage:
@@ -172,27 +191,7 @@ def without_gaps(values: Floats, groups: Integers, weights: Floats) -> Floats:
         return np.nan_to_num(means + np.where(is_observed, (values - means) / share, 0.0))
 
 
-def choose_variance(variance: str | None, is_clustered: bool) -> str:
-    """Return the variance estimator asked for, or the default: CR2 under clusters, else HC2."""
-    require_choice("variance", variance, (None, "HC1", "HC2", "CR1", "CR2"))
-    if is_clustered and variance in ("HC1", "HC2"):
-        raise ValueError(
-            f"variance={variance!r} would ignore the study's clusters. Use 'CR2' or 'CR1'."
-        )
-    return variance or ("CR2" if is_clustered else "HC2")
-
-
 def describe_aliased(names: Sequence[str], aliased: Mask) -> list[str]:
     """Name the columns that a regression left out, if there are any."""
     left_out = listing(np.compress(aliased, names), 12)
     return [f"Left out as constant, or aliased with others: {left_out}."] if left_out else []
-
-
-def describe_variance(variance: str) -> str:
-    """Name a variance estimator in words, for the foot of a table."""
-    return {
-        "HC1": "Robust (HC1) standard errors",
-        "HC2": "Robust (HC2) standard errors",
-        "CR1": "Clustered (CR1) standard errors",
-        "CR2": "Clustered (CR2) standard errors, Bell-McCaffrey degrees of freedom",
-    }[variance]

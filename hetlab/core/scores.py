@@ -10,9 +10,10 @@ from hetlab.core.arrays import Floats
 from hetlab.core.estimates import Estimates, terms
 from hetlab.core.inference import StudentT
 from hetlab.core.options import require_choice
-from hetlab.core.regression import choose_variance, describe_variance, regress
+from hetlab.core.regression import regress
 from hetlab.core.splitting import independent_units
 from hetlab.core.study import Study
+from hetlab.core.variance import describe_variance, variance_over
 from hetlab.core.wording import counted
 
 # An estimated propensity is kept this far from 0 and 1, and is called extreme within the second.
@@ -34,7 +35,7 @@ class Propensity:
         distance = np.minimum(estimates, 1 - estimates)
         n_clipped, n_extreme = int(np.sum(distance < clip)), int(np.sum(distance < EXTREME))
         notes = []
-        if n_extreme > WEAK_SHARE * len(estimates) or np.mean(distance < CLIP) > WEAK_SHARE / 10:
+        if has_weak_overlap(estimates):
             notes.append(
                 f"{WEAK_OVERLAP}: the estimated propensity is within {EXTREME} of 0 or 1 in "
                 f"{counted(n_extreme, 'row')} ({n_extreme / len(estimates):.0%}). Effects for such "
@@ -47,10 +48,17 @@ class Propensity:
             )
         return cls(np.clip(estimates, clip, 1 - clip), notes)
 
-    def warn(self) -> None:
+    def warn(self, stacklevel: int = 3) -> None:
         """Warn of weak overlap, for those who will take the numbers without their notes."""
         if self.notes and self.notes[0].startswith(WEAK_OVERLAP):
-            warnings.warn(" ".join(self.notes), stacklevel=4)
+            warnings.warn(" ".join(self.notes), stacklevel=stacklevel)
+
+
+def has_weak_overlap(e: Floats) -> bool:
+    """Say whether so many estimated propensities are near 0 or 1 that intervals may fail."""
+    distance = np.minimum(e, 1 - e)
+    shares = np.mean(distance < EXTREME), 10 * np.mean(distance < CLIP)
+    return bool(max(shares) > WEAK_SHARE)
 
 
 def doubly_robust_scores(y: Floats, d: Floats, e: Floats, mu0: Floats, mu1: Floats) -> Floats:
@@ -83,15 +91,21 @@ def scores_for_target(
 def regress_on_units(study: Study, x: Floats, y: Floats) -> tuple[StudentT, np.ndarray, str]:
     """Regress with errors that follow the design; also give the aliased columns and a note."""
     units = independent_units(study)
-    variance = choose_variance(None, units.max() + 1 < study.n)
+    variance = variance_over(units, study.weights)
     fit = regress(x, y, study.weights, units)
     return fit.infer(np.eye(x.shape[1]), variance), fit.aliased, f"{describe_variance(variance)}."
+
+
+def column_means(study: Study, values: Floats) -> tuple[StudentT, str]:
+    """Estimate the mean of each column, with errors that follow the design, and name those."""
+    means, _, note = regress_on_units(study, np.ones((study.n, 1)), values)
+    return StudentT(means.estimate[0], means.std_error[0], means.df[0]), note
 
 
 def average_score(
     study: Study, scores: Floats, term: str, title: str, notes: Sequence[str]
 ) -> Estimates:
     """Estimate an average effect by the mean of its scores."""
-    inference, _, note = regress_on_units(study, np.ones((study.n, 1)), scores)
+    inference, note = column_means(study, scores[:, None])
     notes = [study.describe_sample(), note, *notes]
     return Estimates(terms(term), inference, title, notes, f"Effect on {study.outcome}")

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from hetlab.core import checks
 from hetlab.core.arrays import (
     Floats,
     Integers,
@@ -18,10 +19,11 @@ from hetlab.core.arrays import (
     value_by,
 )
 from hetlab.core.cautions import awkward_outcome, few_clusters, lopsided_design
-from hetlab.core.columns import find_column, plain, refuse_missing_codes
+from hetlab.core.columns import find_column, plain
 from hetlab.core.covariates import Covariates, Encoder
 from hetlab.core.options import require_choice
 from hetlab.core.roles import read_roles, usable_rows
+from hetlab.core.variance import choose_variance
 from hetlab.core.wording import counted, listing
 
 
@@ -106,7 +108,7 @@ class Study:
         require_choice("assignment", assignment, (None, "complete", "bernoulli"))
         require_choice("missing", missing, ("error", "drop"))
         self.outcome, self.treatment, self.assignment = outcome, treatment, assignment
-        self.declared_propensity = propensity
+        self.declared_propensity, self.is_for_refit = propensity, False
         is_column = isinstance(propensity, str) and propensity != "strata"
         roles = {
             "outcome": outcome,
@@ -136,17 +138,15 @@ class Study:
         self.n_clusters, self.n_strata = int(self.clusters.max()) + 1, int(self.strata.max()) + 1
         self.is_clustered = cluster is not None
         self.is_weighted = bool(np.ptp(self.weights) > 0)
-        self._check_variation()
+        checks.check_variation(self)
         self.assigns_clusters = False
         if treatment is not None:
             self._read_assignment(np.unique(kept["strata"]))
 
         self.covariates = [] if covariates is None else _as_list(covariates)
         self.x = Encoder.fit(self.frame, self.covariates)
-        self._check_covariates()
-        refuse_missing_codes(self.y, "outcome", outcome)
-        for source, column in zip(self.x.encoder.sources, self.x.matrix.T, strict=True):
-            refuse_missing_codes(column, "covariate", source)
+        checks.check_covariates(self)
+        checks.check_missing_codes(self)
         self.all_gaps = frame[list(dict.fromkeys([*self.roles.values(), *self.covariates]))].isna()
 
     @property
@@ -183,11 +183,6 @@ class Study:
         """Whether a known propensity differs between rows of the same stratum."""
         e = self._propensity
         return e is not None and not is_constant_within(self.strata, e)
-
-    @property
-    def is_observational(self) -> bool:
-        """Whether there are covariates to adjust for, and no known propensity."""
-        return bool(self.covariates) and self.declared_propensity is None
 
     @property
     def units(self) -> Integers:
@@ -232,6 +227,12 @@ class Study:
             view.weights, view.is_weighted = weights / weights.mean(), bool(np.ptp(weights) > 0)
         return view
 
+    def for_refit(self) -> "Study":
+        """Mark the study for a method's own use of a model, which need not repeat its warnings."""
+        view = copy.copy(self)
+        view.is_for_refit = True
+        return view
+
     def chosen_columns(self, names: Sequence[str] | None) -> Covariates:
         """Encode any columns of the frame as covariates are encoded; by default, the covariates."""
         return self.x if names is None else Encoder.fit(self.frame, _as_list(names))
@@ -247,6 +248,10 @@ class Study:
                 f"is {listing(unseen.unique())} in {counted(len(unseen), 'row')}."
             )
         return (given.astype(object) == treated).to_numpy(dtype=float)
+
+    def variance(self, asked: str | None = None) -> str:
+        """Name the variance estimator that is asked for, or else the one that suits the design."""
+        return choose_variance(asked, self.clusters if self.is_clustered else None, self.weights)
 
     def require_both_arms_in_strata(self) -> None:
         """Stop a comparison of the treated and untreated, if a stratum lacks one of them."""
@@ -301,24 +306,6 @@ class Study:
         covariates = counted(len(self.covariates), "covariate")
         return f"Study of {subject}, with {covariates}.\n{self.describe_rows()}"
 
-    def _check_variation(self) -> None:
-        if np.ptp(self.y) == 0:
-            raise ValueError(
-                f"The outcome {self.outcome!r} is constant: {self.y[0]:g} in all {self.n:,} rows. "
-                "There is nothing to estimate; choose another outcome."
-            )
-        unit = "cluster" if self.is_clustered else "row"
-        for role, values in (("treatment", self._d), ("instrument", self._z)):
-            if values is None:
-                continue
-            ones, zeros = (len(np.unique(self.clusters[values == v])) for v in (1, 0))
-            if min(ones, zeros) < 2:
-                raise ValueError(
-                    f"The {role} {self.roles[role]!r} has {counted(ones, f'treated {unit}')} and "
-                    f"{counted(zeros, f'control {unit}')}. A standard error needs at least 2 of "
-                    "each, so more data are needed."
-                )
-
     def _read_assignment(self, kept_strata: Floats) -> None:
         """Count the units assigned to each arm, in each stratum, before any row was dropped."""
         rows = self.all_rows[["treatment", "cluster", "strata"]].dropna()
@@ -344,48 +331,7 @@ class Study:
         elif declared is not None and not isinstance(declared, str):
             raise TypeError("propensity must be a number, a column name or 'strata'.")
         if self._propensity is not None:
-            self._check_propensity()
-
-    def _check_propensity(self) -> None:
-        e, declared = self.propensity, self.declared_propensity
-        if np.array_equal(e, self.d):
-            raise ValueError(
-                f"The propensity {declared!r} is the treatment itself. Give the probability that "
-                "each row had of being treated, such as 0.5."
-            )
-        if count := int(np.sum(~((e > 0) & (e < 1)))):
-            raise ValueError(
-                f"The propensity {declared!r} is not strictly between 0 and 1 in "
-                f"{counted(count, 'row')}. Give probabilities, not percentages, and leave out "
-                "rows that could only ever be in one arm."
-            )
-        if self.assigns_clusters and not is_constant_within(self.clusters, e):
-            raise ValueError(
-                f"Whole clusters were assigned, but the propensity {declared!r} varies within "
-                "them. Give each row the probability that its cluster had of being treated."
-            )
-
-    def _check_covariates(self) -> None:
-        for role in ("outcome", "treatment", "instrument"):
-            if self.roles.get(role) in self.covariates:
-                raise ValueError(
-                    f"The {role} {self.roles[role]!r} is among the covariates. Leave it out: "
-                    "covariates are other things, measured before treatment."
-                )
-        if self.roles.get("cluster") in self.covariates:
-            raise ValueError(
-                f"The cluster identifier {self.roles['cluster']!r} is among the covariates. Leave "
-                "it out: it says nothing about clusters that a model has not seen."
-            )
-        copies = [("outcome", self.y)]
-        if self._d is not None:
-            copies += [("treatment", self._d), ("treatment", 1 - self._d)]
-        for source, column in zip(self.x.encoder.sources, self.x.matrix.T, strict=True):
-            for role, values in copies:
-                if np.array_equal(column, values):
-                    raise ValueError(
-                        f"The covariate {source!r} is a copy of the {role}. Leave it out."
-                    )
+            checks.check_propensity(self)
 
 
 def require_study(study: object) -> None:

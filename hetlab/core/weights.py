@@ -31,6 +31,15 @@ def comparison_weights(study: Study, target: str = "all") -> Floats:
     )
 
 
+def overlap_weights(study: Study) -> Floats:
+    """Make the arms alike with bounded weights, by favouring rows that could be in either."""
+    if not study.varies_in_propensity:
+        return comparison_weights(study)
+    study.require_both_arms_in_strata()
+    weights = study.weights * np.abs(study.d - study.propensity)
+    return balance_arms(weights, study.d, study.strata, sum_by(study.strata, weights))
+
+
 def unconfounding_weights(study: Study) -> tuple[Floats, list[str]]:
     """Return weights of mean one under which the design treats all rows alike, and a note."""
     if study.treatment is None or not (study.varies_in_propensity or study.has_unequal_strata):
@@ -42,7 +51,7 @@ def unconfounding_weights(study: Study) -> tuple[Floats, list[str]]:
 def comparison_df(study: Study, weights: Floats) -> float:
     """Return Bell and McCaffrey's degrees of freedom for a weighted comparison of the arms."""
     fit = regress(study.d[:, None], study.y, weights, study.clusters, study.strata)
-    return float(fit.corrected_influence(FIRST_COEFFICIENT, "CR2")[1][0])
+    return float(fit.corrected_influence(FIRST_COEFFICIENT)[1][0])
 
 
 def population_weights(study: Study, target: str) -> Floats:

@@ -12,6 +12,7 @@ from hetlab.core.bootstrap import mean_scores
 from hetlab.core.regression import FIRST_COEFFICIENT, regress
 from hetlab.core.splitting import independent_units, units_and_strata
 from hetlab.core.study import Study
+from hetlab.core.variance import cluster_correction, unshrinking
 from hetlab.core.weights import (
     comparison_df,
     comparison_weights,
@@ -38,14 +39,14 @@ class Arms:
 def randomized_arms(study: Study, target: str) -> Arms:
     """Weight each arm as the difference in means does."""
     weights, (units, strata) = comparison_weights(study, target), units_and_strata(study)
-    strata = recode(strata)
+    strata, variance = recode(strata), cluster_correction(units, study.weights)
 
     def distribution(is_in: Mask) -> Distribution:
         shares = weights * is_in / weights[is_in].sum()
         own, total = sum_by(units, shares)[units], sum_by(strata, shares)[strata]
         # A unit that is alone in its stratum can only be compared with the whole arm.
         is_alone = own > total * (1 - 1e-9)
-        corrected = shares / np.sqrt(1 - np.where(is_alone, own, own / total))
+        corrected = shares * unshrinking(1 - np.where(is_alone, own, own / total), variance)
 
         def scores(thresholds: Floats) -> Floats:
             below = study.y[:, None] <= thresholds
@@ -69,7 +70,7 @@ def randomized_arms(study: Study, target: str) -> Arms:
 def weighted_arms(
     study: Study, target: str, models: tuple[Any, Any], n_folds: int, seed: int, n_jobs: int | None
 ) -> Arms:
-    """Weight by a cross-fitted propensity, then calibrate the weights on predicted outcomes.
+    """Weight by the propensity, then calibrate the weights on predicted outcomes.
 
     Weighting alone would pass the propensity model's bias straight into the answer. Calibrated
     weights make each arm match the target on a spline in the predicted rank of the outcome. That
@@ -78,7 +79,7 @@ def weighted_arms(
     ranked = study.seen_with(y=stats.rankdata(study.y) / study.n)
     fit = fit_for_scores(ranked, models, n_folds, seed, n_jobs)
     propensity, units = fit.propensity(), independent_units(study)
-    propensity.warn()
+    propensity.warn(stacklevel=4)
     e, population = propensity.values, population_weights(study, target)
     weights = inverse_probability_weights(study, target, e)
 
@@ -92,7 +93,7 @@ def weighted_arms(
         x = np.column_stack([np.ones(study.n), x - np.average(x, axis=0, weights=population)])
         calibration = regress(x[is_in], y, weights[is_in], own_units)
         corrected = np.zeros((study.n, 1))
-        corrected[is_in] = calibration.corrected_influence(FIRST_COEFFICIENT, "CR2")[0]
+        corrected[is_in] = calibration.corrected_influence(FIRST_COEFFICIENT)[0]
 
         def scores(thresholds: Floats) -> Floats:
             below = 1.0 * (study.y[:, None] <= thresholds)
@@ -102,8 +103,10 @@ def weighted_arms(
 
         return _weighted(y, calibration.influence(FIRST_COEFFICIENT)[:, 0], scores)
 
+    is_known = study.declared_propensity is not None
+    source = "the known propensity" if is_known else f"a propensity cross-fitted in {n_folds} folds"
     note = (
-        f"Rows are weighted by a propensity cross-fitted in {n_folds} folds, which runs from "
+        f"Rows are weighted by {source}, which runs from "
         f"{fit.e.min():.2f} to {fit.e.max():.2f}, and calibrated on predicted outcomes."
     )
     return Arms(

@@ -9,7 +9,7 @@ from scipy import special
 from hetlab.core.arrays import Floats
 from hetlab.core.bootstrap import N_BOOT, Multipliers
 from hetlab.core.estimates import Estimates, points, terms
-from hetlab.core.nuisances import refuse_unused_models
+from hetlab.core.nuisances import needs_adjustment
 from hetlab.core.scores import term_for
 from hetlab.core.study import Study, require_study
 from hetlab.distributional.arms import Arms, randomized_arms, weighted_arms
@@ -63,8 +63,9 @@ def quantile_effects(
     A study with covariates and no declared propensity is taken to be observational: it assumes
     that treatment is as good as random given the covariates, and overlap. Rows are weighted by
     the inverse of a cross-fitted propensity (Firpo 2007), and the weights are calibrated so that
-    each arm matches the target on predicted outcomes. Any other study is taken to be randomized,
-    and its covariates play no part.
+    each arm matches the target on predicted outcomes. The same calibration serves a known
+    propensity that varies by row, or any study if you give an ``outcome_model``. Otherwise the
+    study is taken to be randomized, and its covariates play no part.
 
     Where more than :math:`\sqrt n` of an arm's :math:`n` rows share a value, near the levels
     asked for, a quantile's error is far from normal. Intervals and bands then invert those of
@@ -79,7 +80,7 @@ def quantile_effects(
     target
         ``"all"``, or ``"treated"`` for the distributions among the treated.
     outcome_model, propensity_model, n_folds
-        For observational data, as in :func:`aipw`. The outcome model predicts the outcome's rank.
+        As in :func:`aipw`. The outcome model predicts the outcome's rank.
     n_boot
         The number of multiplier-bootstrap draws behind the bands and tests.
 
@@ -100,11 +101,10 @@ def quantile_effects(
         Multipliers.checked(n_boot, random_state),
         levels_for_arms(quantiles, study),
     )
-    if study.is_observational:
+    if needs_adjustment(study, outcome_model, propensity_model):
         models = outcome_model, propensity_model
         arms = weighted_arms(study, target, models, n_folds, multipliers.seed, n_jobs)
     else:
-        refuse_unused_models(outcome_model, propensity_model)
         arms = randomized_arms(study, target)
 
     parts, masses = (
@@ -175,9 +175,10 @@ def _harm_bounds(arms: Arms, multipliers: Multipliers) -> _Extremes:
     probes = np.union1d(control.probes(), treated.probes())
     at_least = np.max(treated.at(values) - control.at(values))
     at_most = 1 + np.min(treated.at(np.nextafter(values, -np.inf)) - control.at(values))
-    errors, control_scores = [], control.scores(probes)
+    covariances, control_scores = [], control.scores(probes)
     for thresholds in (probes, np.nextafter(probes, -np.inf)):
         scores = treated.scores(thresholds) - control_scores
-        errors.append(np.abs(multipliers.draw(scores.T @ scores)).max(axis=1))
+        covariances.append(scores.T @ scores)
+    errors = [np.abs(draws).max(axis=1) for draws in multipliers.draw(covariances)]
     bounds = np.round([at_least, at_most], 12).clip(0, 1)
     return _Extremes(bounds, np.transpose(errors), arms.df)

@@ -178,7 +178,8 @@ class InvertedBands:
             errors.append(np.sqrt(self.levels * (1 - self.levels) * factor))
             all_scores.append(scores)
         scores = np.hstack([*all_scores, np.zeros((len(all_scores[0]), 1))])
-        return errors, self.multipliers.ratios(scores.T @ scores).max(axis=1)
+        (ratios,) = self.multipliers.ratios((scores.T @ scores)[None])
+        return errors, ratios.max(axis=1)
 
 
 def _p_value(is_rejected: Mask) -> Floats:

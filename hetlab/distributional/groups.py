@@ -11,7 +11,8 @@ from scipy import linalg
 from hetlab.core.arrays import Floats, Integers, Mask, recode, sum_by
 from hetlab.core.bootstrap import mean_scores
 from hetlab.core.covariates import regressors
-from hetlab.core.regression import Regression, describe_aliased, regress
+from hetlab.core.design import Design
+from hetlab.core.regression import FIRST_COEFFICIENT, Regression, regress
 from hetlab.core.splitting import independent_units
 from hetlab.core.study import Study
 from hetlab.core.weights import unconfounding_weights
@@ -60,13 +61,12 @@ class Group:
 
 @dataclass(frozen=True)
 class Groups:
-    """Both groups, with the columns' names and origins, and notes on the design."""
+    """Both groups, the design that they share, and notes on it."""
 
     control: Group
     treated: Group
     weights: Floats
-    names: list[str]
-    origins: Floats
+    design: Design
     notes: list[str]
 
     @classmethod
@@ -74,11 +74,8 @@ class Groups:
         study.require_covariates()
         is_treated, units = study.d == 1, independent_units(study)
         (x, names), (weights, notes) = regressors(study.x), unconfounding_weights(study)
-        # Measured from the first row, a constant is exactly zero and a large origin does no harm.
-        origins, names = np.r_[0, x[0]], ["intercept", *names]
-        x = np.column_stack([np.ones(study.n), x]) - origins
-        aliased = regress(x, study.y, weights, units).aliased
-        x = x[:, ~aliased]
+        design = Design(x, names, study.y, weights, units)
+        x = design.x
         control, treated = (
             Group(rows, x, units, study.y[rows], weights[rows] / weights[rows].mean())
             for rows in (~is_treated, is_treated)
@@ -88,19 +85,17 @@ class Groups:
                 f"The smaller group has {smaller:,} rows: too few for its own regression with "
                 f"{x.shape[1]:,} coefficients. Use fewer covariates or more data."
             )
-        kept = np.compress(~aliased, names).tolist()
-        notes = [*notes, *describe_aliased(names, aliased)]
-        return cls(control, treated, weights, kept, origins[~aliased], notes)
+        return cls(control, treated, weights, design, [*notes, *design.notes])
 
     def df(self) -> float:
         """Return the degrees of freedom of a comparison of the groups at equal covariates."""
         x, units = self.control.x, self.control.units
         fit = regress(np.column_stack([self.treated.rows, x]), x[:, 0], self.weights, units)
-        return float(fit.corrected_influence(np.ones((1, 1)), "CR2")[1][0])
+        return float(fit.corrected_influence(FIRST_COEFFICIENT)[1][0])
 
     def support(self, model: Group, population: Group) -> tuple[pd.DataFrame, list[str]]:
         """Report where one group's model must extrapolate to the other group's covariates."""
-        x = model.x + self.origins
+        x = model.x + self.design.origins
         seen, needed = x[model.rows], x[population.rows]
         is_outside = (needed < seen.min(axis=0)) | (needed > seen.max(axis=0))
         # Leverage also finds combinations of covariates that are unlike any that the model saw.
@@ -113,15 +108,15 @@ class Groups:
                 for name, group in (("control", self.control), ("treated", self.treated))
                 for end in ("min", "max")
             },
-            index=self.names[1:],
+            index=self.design.names[1:],
         ).assign(share_outside=shares[:-1])
 
         whose, others = ("treated", "control")[:: 1 if population is self.treated else -1]
         note = f"{shares[-1]:.1%} of the {whose} group lie outside the {others} group's covariates."
-        if model.ols.aliased.any():
+        if unseen := listing(np.compress(model.ols.aliased, self.design.names)):
             note += (
-                f" The {others} group cannot tell the coefficient of "
-                f"{listing(np.compress(model.ols.aliased, self.names))}, which is taken as zero."
+                f" The {others} group cannot tell the coefficient of {unseen}, which is taken as "
+                "zero."
             )
         if shares[-1] > WEAK_SUPPORT_SHARE:
             note = f"Common support is weak: {note} The counterfactual is extrapolated for them."

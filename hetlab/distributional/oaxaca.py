@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from hetlab.core.arrays import Floats, sum_by
+from hetlab.core.arrays import Floats, has_groups, sum_by
 from hetlab.core.estimates import Estimates, terms
 from hetlab.core.inference import StudentT
 from hetlab.core.options import require_choice
@@ -77,16 +77,17 @@ def oaxaca_blinder(study: Study, *, reference: str = "control") -> MeanDecomposi
     groups = Groups.of(study)
     both = groups.control, groups.treated
     # Each quantity is a matrix: its estimate in the first row, then each unit's part in its error.
-    identity = np.eye(len(groups.names))
-    contrasts = identity - np.outer(identity[0], groups.origins)
+    contrasts, names = groups.design.from_zero, groups.design.names
     x0, x1 = (
-        _stack(g.weights @ g.x[g.rows] / len(g.y) + groups.origins, g.mean_scores(g.x[g.rows]))
+        _stack(
+            g.weights @ g.x[g.rows] / len(g.y) + groups.design.origins, g.mean_scores(g.x[g.rows])
+        )
         for g in both
     )
     b0, b1 = (
         _stack(
             contrasts @ g.ols.coefficients,
-            g.totals(g.ols.corrected_influence(contrasts, "CR2")[0] * g.ols.residuals[:, None]),
+            g.totals(g.ols.corrected_influence(contrasts)[0] * g.ols.residuals[:, None]),
         )
         for g in both
     )
@@ -103,7 +104,7 @@ def oaxaca_blinder(study: Study, *, reference: str = "control") -> MeanDecomposi
     encoder = study.x.encoder
     source_of = {f"{source} missing": source for source in encoder.sources}
     source_of |= dict(zip(encoder.names, encoder.sources, strict=True))
-    codes, sources = pd.factorize(pd.Index([source_of.get(name, name) for name in groups.names]))
+    codes, sources = pd.factorize(pd.Index([source_of.get(name, name) for name in names]))
     structure, composition = (sum_by(codes, part.T).T for part in (structure, composition))
     labels = [(part, str(source)) for part in PARTS[1:] for source in sources]
     # The intercept is the same in both groups, so it has no share in the composition.
@@ -111,7 +112,7 @@ def oaxaca_blinder(study: Study, *, reference: str = "control") -> MeanDecomposi
 
     support, support_notes = groups.support(*both[:: -1 if reference == "treated" else 1])
     whose = "pooled" if reference == "pooled" else f"the {reference} group's"
-    kind, df = "Clustered" if groups.control.units.max() + 1 < study.n else "Robust", groups.df()
+    kind, df = "Clustered" if has_groups(groups.control.units) else "Robust", groups.df()
     notes = [
         f"{study.describe_sample()} Treated less control, at {whose} coefficients.",
         f"{kind} standard errors.",

@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from hetlab.core.arrays import Floats, sum_by
+from hetlab.core.arrays import Floats, has_groups, sum_by
 from hetlab.core.bootstrap import N_BOOT, Curves, Multipliers, describe_bands
 from hetlab.core.covariates import regressors
+from hetlab.core.design import Design
 from hetlab.core.estimates import Estimates, points, terms
 from hetlab.core.parallel import one_core
-from hetlab.core.regression import describe_aliased, regress
 from hetlab.core.splitting import independent_units
 from hetlab.core.study import Study, require_study
 from hetlab.core.weights import unconfounding_weights
 from hetlab.core.wording import listing
 from hetlab.distributional.levels import LEAST_BEYOND, Levels, mass_points, read_levels
 from hetlab.distributional.lines import Lines
-from hetlab.distributional.results import QuantileCurves, curve_tests
+from hetlab.distributional.results import curve_tests
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -28,7 +28,7 @@ LEAST_DENSITY_DF = 4
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class QuantileRegression(QuantileCurves):
+class QuantileRegression(Estimates):
     """The result of :func:`quantile_regression`.
 
     Taught in :doc:`/lectures/16_quantile_regression`.
@@ -66,13 +66,13 @@ class QuantileRegression(QuantileCurves):
 
     def plot(self, ax: "Axes | None" = None, *, level: float = 0.95) -> Any:
         """Draw each coefficient over the levels, beside least squares and its interval."""
-        from hetlab import plots
+        from hetlab.plots.estimates import curves
 
         if self.labels["quantile"].nunique() == 1:
             return super().plot(ax, level=level)
         benchmark = ("least squares", self.ols.tidy(level))
         tidy = self.tidy(level)
-        return plots.curves(tidy, "quantile", self.axis_label, level, ax, benchmark=benchmark)
+        return curves(tidy, "quantile", self.axis_label, level, ax, benchmark=benchmark)
 
 
 @one_core()
@@ -120,18 +120,13 @@ def quantile_regression(
     multipliers = Multipliers.checked(n_boot, random_state)
     x, names = _design(study, study.frame)
     weights, notes = unconfounding_weights(study)
-    # Measured from the first row, a constant is exactly zero and a large origin does no harm.
-    origins = np.r_[0, x[0, 1:]]
-    ols = regress(x - origins, study.y, weights, independent_units(study))
-    notes += describe_aliased(names, ols.aliased)
-    names = np.compress(~ols.aliased, names).tolist()
+    design = Design(x[:, 1:], names[1:], study.y, weights, independent_units(study))
+    ols, names, contrasts = design.fit, design.names, design.from_zero
+    notes += design.notes
     levels = read_levels(quantiles, study.n, "the study's", max(LEAST_BEYOND, len(names)))
 
-    contrasts = np.eye(x.shape[1])
-    contrasts[0] -= origins
-    contrasts = contrasts[~ols.aliased] * ~ols.aliased
     lines = Lines(ols, study.y, levels)
-    coefficients = contrasts[:, ~ols.aliased] @ lines.coefficients
+    coefficients = contrasts @ lines.coefficients
     inference = Curves.of(coefficients, *_uncertainty(lines, contrasts), multipliers)
     if masses := mass_points(study.y, weights, levels):
         notes.append(
@@ -139,7 +134,7 @@ def quantile_regression(
             "not trust them at levels whose line runs through such rows. For the effect of a "
             "treatment, quantile_effects allows for mass points."
         )
-    kind = "Clustered" if ols.clusters.max() + 1 < study.n else "Robust"
+    kind = "Clustered" if has_groups(ols.clusters) else "Robust"
     interval = f"{kind} sandwich standard errors. {describe_bands(multipliers)}"
     return QuantileRegression(
         points(names, "quantile", levels),
@@ -154,7 +149,7 @@ def quantile_regression(
         ),
         ols=Estimates(
             terms(*names),
-            ols.infer(contrasts, "CR2"),
+            ols.infer(contrasts),
             f"Least-squares regression of {study.outcome}",
             [study.describe_sample(), f"{kind} standard errors."],
             "Coefficient",
@@ -175,9 +170,9 @@ def _design(study: Study, frame: pd.DataFrame) -> tuple[Floats, list[str]]:
 def _uncertainty(lines: Lines, contrasts: Floats) -> tuple[Floats, Floats]:
     """Return each contrast's covariance over the levels, and its degrees of freedom at each."""
     ols, indices = lines.ols, range(len(lines.levels))
-    directions = contrasts[:, ~ols.aliased] @ lines.to_coefficients
-    influence, design_df = ols.corrected_influence(contrasts, "CR2")
-    rows, is_clustered = ols.corrected_basis(), ols.clusters.max() + 1 < len(lines.y)
+    directions = contrasts @ lines.to_coefficients
+    influence, design_df = ols.corrected_influence(contrasts)
+    rows, is_clustered = ols.corrected_basis(), has_groups(ols.clusters)
     # Where a few rows are fitted exactly, the others stand in for their noise, as in CR2.
     seen = np.linalg.norm(rows @ directions.T, axis=0)
     directions *= (np.linalg.norm(influence, axis=0) / np.where(seen > 0, seen, 1))[:, None]

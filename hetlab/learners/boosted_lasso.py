@@ -6,7 +6,7 @@ import numpy as np
 import xgboost
 from scipy import special
 
-from hetlab.core.arrays import Floats, Integers
+from hetlab.core.arrays import Floats, Integers, is_two_valued
 from hetlab.core.parallel import stop_if_abandoned
 from hetlab.core.splitting import random_folds
 from hetlab.learners.base import Learner
@@ -47,7 +47,7 @@ class BoostedLasso(Learner):
         self, x: Floats, y: Floats, weights: Floats, clusters: Integers, rng: np.random.Generator
     ) -> None:
         self.ends_ = (y.min(), y.max())
-        self.is_binary_ = y.min() < y.max() and bool(np.isin(y, self.ends_).all())
+        self.is_binary_ = y.min() < y.max() and is_two_valued(y)
         self.lasso_ = Lasso(n_folds=5, random_state=int(rng.integers(2**31)))
         caps, reach = np.quantile(x, [0.05, 0.95], axis=0), np.abs(x - x.mean(axis=0)).max(axis=0)
         self.is_long_ = (reach > LONG_TAIL * x.std(axis=0)) & (caps[0] < caps[1])

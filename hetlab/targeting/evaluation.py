@@ -15,7 +15,7 @@ from hetlab.core.columns import as_numbers, find_column, refuse_missing_codes
 from hetlab.core.estimates import Estimates, points
 from hetlab.core.inference import StudentT
 from hetlab.core.options import require_count
-from hetlab.core.scores import regress_on_units
+from hetlab.core.scores import column_means
 from hetlab.core.splitting import independent_units
 from hetlab.core.study import Study, require_study
 from hetlab.core.wording import counted
@@ -121,7 +121,7 @@ def rate(
         rankings, SHARES, independent_units(held_out), n_boot, seed, n_jobs
     )
     covariance = np.einsum("brk,brl->rkl", errors, errors)
-    design_df = regress_on_units(held_out, np.ones((held_out.n, 1)), judging.scores)[0].df[0]
+    design_df = column_means(held_out, judging.scores[:, None])[0].df[0]
     df = 1 / (1 / design_df + 1 / n_boot)
     notes.append(f"Standard errors from {n_boot:,} half-samples.")
 

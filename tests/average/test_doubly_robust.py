@@ -76,15 +76,13 @@ def test_tmle_as_a_whole_agrees_with_r(reference):
     expected = reference("tmle_fixed_nuisance.json")["values"]["continuous"]["default"]
     columns = ["arm", "g", "Q0_cont", "Q1_cont"]
 
-    def given(names, target):
+    def given(names, unit):
         keep = ColumnTransformer([("all", "passthrough", columns)], verbose_feature_names_out=False)
-        return make_pipeline(
-            keep.set_output(transform="pandas"), Given(names, data[target].std(ddof=0))
-        )
+        return make_pipeline(keep.set_output(transform="pandas"), Given(names, unit))
 
     models = {
-        "outcome_model": given(columns[2:], "Y_cont"),
-        "propensity_model": given(["g", "g"], "A"),
+        "outcome_model": given(columns[2:], data["Y_cont"].std(ddof=0)),
+        "propensity_model": given(["g", "g"], 1.0),
     }
     found = hl.tmle(hl.Study(data, "Y_cont", "A", columns), **models)["ate"]
     np.testing.assert_allclose(

@@ -195,3 +195,11 @@ def test_the_effect_on_the_treated(estimator):
     for draw, truth in ((stratified, 2.47), (coin_flips, 1 + 0.798 * 5 / 9)):
         estimates = [estimator(draw(rng), target="treated").inference.estimate for _ in range(100)]
         assert np.mean(estimates) == pytest.approx(truth, abs=0.06)
+
+
+def test_lins_default_error_counts_the_noise_in_the_covariate_means():
+    study = hl.simulate.experiment(20_000, effect="linear", random_state=0)
+    default, fixed = (hl.regression_adjustment(study, variance=kind) for kind in (None, "HC2"))
+    added = default["ate"].std_error ** 2 - fixed["ate"].std_error ** 2
+    assert added == pytest.approx(study.frame["tau"].var() / study.n, rel=0.1)
+    assert "noise in their means" in repr(default) and "noise" not in repr(fixed)

@@ -4,13 +4,15 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+import stochtree
 from scipy import special
 
 import hetlab as hl
-from hetlab.conditional import bart
+from hetlab.conditional.bart_chain import Chain, ChainSettings
+from hetlab.conditional.convergence import convergence_notes
 from hetlab.core import parallel
 
-SHORT = {"n_trees": 10, "n_chains": 2, "n_draws": 20, "random_state": 0}
+SHORT = {"n_estimators": 10, "n_chains": 2, "n_draws": 20, "random_state": 0}
 
 
 @pytest.mark.parametrize("kind", ["t", "s"])
@@ -62,9 +64,9 @@ def test_random_effects_widen_the_interval_as_clusters_require(kind):
 
 def test_diagnostics_know_good_chains_from_bad():
     draws = np.random.default_rng(0).normal(size=(4, 500, 1))
-    assert bart._convergence_notes(draws) == []
-    assert "have not converged" in bart._convergence_notes(draws + np.arange(4)[:, None, None])[0]
-    assert "have not converged" in bart._convergence_notes(draws.cumsum(axis=1))[0]
+    assert convergence_notes(draws) == []
+    assert "have not converged" in convergence_notes(draws + np.arange(4)[:, None, None])[0]
+    assert "have not converged" in convergence_notes(draws.cumsum(axis=1))[0]
 
 
 def test_poor_chains_speak_up_and_can_be_seen():
@@ -83,7 +85,7 @@ def test_poor_chains_speak_up_and_can_be_seen():
 
 @pytest.mark.filterwarnings("ignore:For this average")
 def test_workers_and_pickling_change_nothing_but_burn_in_does(monkeypatch):
-    study = hl.simulate.experiment(300, n_clusters=30, random_state=0)
+    study = hl.simulate.experiment(300, n_clusters=30, noise=0.3, random_state=0)
     expected = hl.BARTLearner(**SHORT, n_jobs=1).fit(study)
     monkeypatch.setattr(parallel, "WORTH_PROCESSES_SECONDS", 0.0)
     for model in (
@@ -101,7 +103,6 @@ def test_workers_and_pickling_change_nothing_but_burn_in_does(monkeypatch):
     ("design", "options", "message"),
     [
         ({"weights": "w"}, {}, "cannot honour sampling weights"),
-        ({"outcome": "high", "cluster": "g"}, {}, "clusters with a two-valued outcome"),
         ({"cluster": "g"}, {"kind": "s"}, "needs kind='t'"),
         ({"strata": "g"}, {}, "differs by 'g'"),
         ({}, {"n_draws": 10**6}, "the limit is 250,000,000"),
@@ -110,7 +111,7 @@ def test_workers_and_pickling_change_nothing_but_burn_in_does(monkeypatch):
 )
 def test_refuses_what_it_cannot_honour(design, options, message):
     frame = hl.simulate.experiment(200, random_state=0).frame
-    frame = frame.assign(w=1 + frame["d"], high=frame["y"] > 0, g=np.arange(200) // 20)
+    frame = frame.assign(w=1 + frame["d"], g=np.arange(200) // 20)
     with pytest.raises(ValueError, match=message):
         hl.BARTLearner(**options).fit(
             hl.Study(frame, **{"outcome": "y", "treatment": "d", "covariates": ["x1"]} | design)
@@ -119,9 +120,33 @@ def test_refuses_what_it_cannot_honour(design, options, message):
 
 def test_a_model_of_one_covariate_can_pass_between_processes():
     frame = hl.simulate.experiment(100, random_state=0).frame
-    model = hl.BARTLearner(n_trees=5, n_draws=40, random_state=0).fit(
+    model = hl.BARTLearner(n_estimators=5, n_draws=40, random_state=0).fit(
         hl.Study(frame, "y", "d", ["x1"])
     )
     np.testing.assert_allclose(
         pickle.loads(pickle.dumps(model)).predict(frame.head()), model.predict(frame.head())
     )
+
+
+def test_without_clusters_a_chain_is_stochtrees_own():
+    study = hl.simulate.experiment(300, random_state=0)
+    x, model = study.x.matrix, stochtree.BARTModel()
+    options = {"general_params": {"random_seed": 3, "keep_every": 2}, "num_gfr": 5}
+    model.sample(
+        x, study.y, num_burnin=7, num_mcmc=20, mean_forest_params={"num_trees": 9}, **options
+    )
+    chain = Chain(x, study.y, None, ChainSettings(9, 7, 20, 2, is_binary=False), seed=3)
+    np.testing.assert_allclose(chain.draws(x), model.predict(x, terms="mean_forest"), atol=1e-9)
+
+
+@pytest.mark.parametrize("is_binary", [False, True])
+def test_a_chain_learns_the_clusters_spread_and_predicts_for_a_new_one(is_binary):
+    rng, clusters = np.random.default_rng(0), np.arange(4000) // 10
+    x = rng.choice([-1.0, 1.0], size=(4000, 1))
+    y = x[:, 0] + 1.5 * rng.normal(size=400)[clusters] + rng.normal(size=4000)
+    settings = ChainSettings(10, 100, 200, 1, is_binary)
+    chain = Chain(x, 1.0 * (y > 0) if is_binary else y, clusters, settings, seed=0)
+    assert chain.unit * np.sqrt(chain.cluster_variances.mean()) == pytest.approx(1.5, abs=0.2)
+    truth = special.ndtr(np.array([-1, 1]) / np.sqrt(3.25)) if is_binary else [-1, 1]
+    found = chain.draws(np.array([[-1.0], [1.0]])).mean(axis=1)
+    np.testing.assert_allclose(found, truth, atol=0.04 if is_binary else 0.2)

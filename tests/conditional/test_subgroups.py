@@ -102,3 +102,17 @@ def test_a_group_whose_outcome_never_varies_is_not_significant(seed):
     study = hl.Study(frame.assign(y=frame["high"] | (frame["y"] > 0)), "y", "d")
     result = hl.subgroup_effects(study, "high")
     assert result["high: True"].p_holm == 1 and "standard error is zero" in repr(result)
+
+
+def test_a_known_propensity_that_varies_calls_for_scores():
+    frame = hl.simulate.experiment(2000, confounding=2, random_state=0).frame
+    frame = frame.assign(e=1 / (1 + np.exp(-2 * frame["x2"])), high=frame["x1"] > 0)
+    frame["d"] = np.random.default_rng(0).random(2000) < frame["e"]
+    frame["y"] = 3 * frame["x2"] + frame["d"] + frame["x5"]
+    weighted, scored = (
+        hl.subgroup_effects(hl.Study(frame, "y", "d", x, propensity="e"), "high", random_state=0)
+        for x in (None, ["x2"])
+    )
+    assert "doubly robust" in repr(scored) and "doubly robust" not in repr(weighted)
+    np.testing.assert_allclose(scored.tidy()["estimate"], 1, atol=0.4)
+    assert (scored.tidy()["std_error"] < weighted.tidy()["std_error"] / 2).all()

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import xgboost
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestRegressor
@@ -9,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import hetlab as hl
-from hetlab.core.crossfit import cross_fit
+from hetlab.core.crossfit import cross_fit, fit_learner
 from hetlab.core.splitting import split_study
 
 STUDY = hl.simulate.experiment(300, n_clusters=30, random_state=0)
@@ -94,3 +95,11 @@ def test_a_column_transformer_sees_names_and_units():
     np.testing.assert_allclose(
         held_out(make_pipeline(logs, LinearRegression()), study), STUDY.y, atol=1e-5
     )
+
+
+def test_a_regressor_sees_a_two_valued_target_as_0_and_1():
+    study = hl.simulate.experiment(300, confounding=1, random_state=0)
+    model = xgboost.XGBRegressor(objective="reg:logistic", n_estimators=10, max_depth=2)
+    fitted = fit_learner(model, study, 3 + 2 * study.d, np.arange(300), 0, "The model")
+    expected = model.fit(study.x.standardized(), study.d).predict(study.x.standardized())
+    np.testing.assert_allclose(fitted.predict(study.x), 3 + 2 * expected, rtol=1e-6)

@@ -82,3 +82,14 @@ def test_medians_over_splits_agree_with_r(case, n_splits, reference):
     assert medians.estimate[0] == pytest.approx(expected["estimate"], rel=1e-10)
     assert medians.p_value[0] == pytest.approx(expected["p_right_adjusted"], rel=1e-10)
     assert medians.interval(0.95)[0] == pytest.approx(np.median(values - 1.959964 * errors))
+
+
+def test_further_columns_survive_selecting_and_comparing():
+    frame = hl.simulate.experiment(400, random_state=0).frame.eval("high = x1 > 0")
+    study = hl.Study(frame, "y", "d")
+    groups = hl.subgroup_effects(study, "high", random_state=0)
+    both = hl.compare(
+        {"high": groups.select(term="high: True"), "all": hl.difference_in_means(study)}
+    )
+    np.testing.assert_array_equal(both.tidy()["p_holm"], [groups.tidy()["p_holm"][1], np.nan])
+    assert both.tables()[0].cells["Holm"].tolist() == ["<0.001", ""]

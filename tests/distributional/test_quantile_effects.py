@@ -114,7 +114,7 @@ def test_the_bounds_on_harm_are_the_best_and_worst_pairings(seed):
 
 
 def test_models_are_not_ignored_in_an_experiment():
-    with pytest.raises(ValueError, match="taken to be randomized"):
+    with pytest.raises(ValueError, match="needs covariates"):
         hl.quantile_effects(trial(np.random.default_rng(0)), propensity_model="forest")
 
 

@@ -1,0 +1,39 @@
+"""The life of a model that is fitted to a study: unfitted, or wholly fitted, and never between."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import fields
+from typing import Any
+
+import pandas as pd
+
+from hetlab.core.covariates import Covariates
+from hetlab.core.study import Study, require_study
+
+
+@contextmanager
+def fitting(model: Any, study: Study) -> Iterator[None]:
+    """Forget any earlier fit, and this one too if it is cut short. Then warn of weak overlap."""
+    require_study(study)
+    study.require_covariates()
+    options = {field.name: getattr(model, field.name) for field in fields(model)}
+    model.__dict__ = options | {"study_": study}
+    try:
+        yield
+        if not study.is_for_refit:
+            model._overlap.warn(stacklevel=5)
+    except BaseException:
+        model.__dict__ = options
+        raise
+
+
+def fitted_study(model: Any) -> Study:
+    """Return the study that a model was fitted to, or refuse to go on."""
+    if not hasattr(model, "study_"):
+        raise ValueError(f"This {type(model).__name__} is not fitted: call fit(study) first.")
+    return model.study_
+
+
+def encoded(model: Any, frame: pd.DataFrame) -> Covariates:
+    """Encode new rows as a fitted model's own rows were."""
+    return fitted_study(model).x.encoder.encode(frame)
