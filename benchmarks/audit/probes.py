@@ -10,13 +10,19 @@ from scipy import special
 
 import hetlab as hl
 from benchmarks.audit import peers
-from benchmarks.audit.designs import DESIGNS, Design, Sample
+from benchmarks.audit.designs import DESIGNS, Sample
 from benchmarks.audit.scoring import Score, band, intervals, test
 from benchmarks.audit.truths import DECILES, FLOOR, Truth
 
 SEEDED: dict[str, Any] = {"random_state": 0, "n_jobs": 1}
 THREE = ("independent rows", "100 clusters", "24 unequal clusters")
-OBSERVATIONAL = ("confounded", *THREE[1:])
+CONTINUOUS = tuple(name for name, design in DESIGNS.items() if design.outcome != "rare")
+RANDOMIZED = tuple(name for name, design in DESIGNS.items() if not design.confounding)
+# Where people choose their treatment, designs that differ only in their lottery are the same.
+CHOSEN = tuple(name for name in CONTINUOUS if DESIGNS[name].assignment == "complete")
+# Repetitions. The slow methods are those that fit many learners or trees in each.
+FAST, SLOW = 500, 200
+TREATED = {"target": "treated"}
 Scores = Iterator[Score]
 
 
@@ -26,18 +32,15 @@ class Probe:
 
     ask: Callable[[Sample, Truth], Scores]
     effects: tuple[bool, ...] = (True,)
-    is_slow: bool = False
-    adjusts: bool = False
-    applies: Callable[[Design], bool] = lambda design: True
+    count: int = FAST
+    designs: tuple[str, ...] = tuple(DESIGNS)
     # Bands and families of tests get 1,000 repetitions in the first two designs.
     is_doubled: bool = False
 
     def repetitions(self, name: str) -> int:
-        if self.is_doubled and name in THREE[:2]:
-            return 1000
-        if self.is_slow:
-            return 200 * (name in (OBSERVATIONAL if self.adjusts else THREE))
-        return 500 * self.applies(DESIGNS[name])
+        return (
+            1000 if self.is_doubled and name in THREE[:2] else self.count * (name in self.designs)
+        )
 
 
 def average(
@@ -45,13 +48,6 @@ def average(
 ) -> Scores:
     result = method(sample.study(knows_propensity=knows), **options)
     yield intervals("ATT" if "target" in options else "ATE", result, truth.ate)
-
-
-def lin(sample: Sample, truth: Truth) -> Scores:
-    """Its error treats the covariate means as fixed, so its estimand is the sample's average."""
-    result = hl.regression_adjustment(sample.study(knows_propensity=True))
-    yield intervals("ATE of the sample", result, sample.frame["tau"].mean())
-    yield intervals("ATE of the population*", result, truth.ate)
 
 
 def wald(sample: Sample, truth: Truth) -> Scores:
@@ -223,65 +219,57 @@ def bart(sample: Sample, truth: Truth) -> Scores:
     yield intervals("each row*", model.predict_interval(), sample.frame["tau"])
 
 
-def is_continuous(design: Design) -> bool:
-    return design.outcome != "rare"
-
-
-def is_randomized(design: Design) -> bool:
-    return not design.confounding
-
-
 BOTH, NULL = (True, False), (False,)
 PROBES = {
-    "difference_in_means": Probe(partial(average, hl.difference_in_means, True, {})),
-    "regression_adjustment": Probe(lin),
-    "horvitz_thompson": Probe(partial(average, hl.horvitz_thompson, True, {})),
-    "hajek": Probe(partial(average, hl.hajek, True, {})),
+    **{
+        name: Probe(partial(average, getattr(hl, name), True, {}))
+        for name in ("difference_in_means", "regression_adjustment", "horvitz_thompson", "hajek")
+    },
     "randomization_inference": Probe(randomization, NULL),
     "check_design": Probe(design_check, NULL),
-    "wald": Probe(wald, applies=is_randomized),
+    "wald": Probe(wald, designs=RANDOMIZED),
     "matching": Probe(partial(average, hl.matching, False, {"n_jobs": 1})),
     "matching, on the treated": Probe(
-        partial(average, hl.matching, False, {"target": "treated", "n_jobs": 1})
+        partial(average, hl.matching, False, {"n_jobs": 1} | TREATED)
     ),
     "aipw": Probe(partial(average, hl.aipw, False, SEEDED)),
+    "aipw, on the treated": Probe(partial(average, hl.aipw, False, SEEDED | TREATED), count=SLOW),
     "dml": Probe(partial(average, hl.dml, False, SEEDED)),
     "tmle": Probe(partial(average, hl.tmle, False, SEEDED)),
     "subgroup_effects": Probe(partial(subgroups, True), BOTH, is_doubled=True),
-    "quantile_regression": Probe(quantile_regression, BOTH, applies=is_continuous, is_doubled=True),
+    "subgroup_effects, adjusted": Probe(partial(subgroups, False), count=SLOW),
+    "generic_ml": Probe(generic_ml, BOTH, SLOW, THREE),
+    "CausalTree": Probe(causal_tree),
+    "CausalForest": Probe(causal_forest, BOTH, SLOW, THREE),
+    "InstrumentalForest": Probe(instrumental_forest, count=SLOW, designs=THREE),
+    "RLearner": Probe(partial(learner, hl.RLearner), count=SLOW),
+    "DRLearner": Probe(partial(learner, hl.DRLearner), count=SLOW),
+    "compare_models": Probe(comparison, NULL, SLOW, THREE),
+    "BARTLearner": Probe(bart, count=SLOW, designs=THREE),
+    "marginal_effects, local IV": Probe(partial(marginal, "local_iv"), BOTH, designs=CHOSEN),
+    "marginal_effects, normal": Probe(partial(marginal, "normal"), BOTH, designs=CHOSEN),
+    "rate, of a column": Probe(rate_of_column, count=SLOW),
+    "rate, of a model": Probe(rate_of_model, NULL, SLOW, is_doubled=True),
+    "PolicyTree": Probe(partial(policy, hl.PolicyTree), NULL, SLOW),
+    "BudgetRule": Probe(partial(policy, hl.BudgetRule), NULL, SLOW, THREE),
+    "quantile_regression": Probe(quantile_regression, BOTH, FAST, CONTINUOUS, is_doubled=True),
     "quantile_effects": Probe(
-        partial(quantile_effects, True), BOTH, applies=is_continuous, is_doubled=True
+        partial(quantile_effects, True), BOTH, FAST, CONTINUOUS, is_doubled=True
     ),
-    "quantile_effects, mass point": Probe(mass_point, is_slow=True, is_doubled=True),
+    "quantile_effects, mass point": Probe(mass_point, designs=CONTINUOUS, is_doubled=True),
+    "quantile_effects, weighted": Probe(
+        partial(quantile_effects, False), count=SLOW, designs=CONTINUOUS
+    ),
+    "individual_intervals": Probe(individuals, count=SLOW),
     "oaxaca_blinder": Probe(oaxaca),
     "decompose_distribution, logit": Probe(
-        partial(decomposition, "logit"), BOTH, is_slow=True, adjusts=True, is_doubled=True
+        partial(decomposition, "logit"), BOTH, FAST, CONTINUOUS, is_doubled=True
     ),
-    "marginal_effects, local IV": Probe(partial(marginal, "local_iv"), BOTH, is_slow=True),
-    "marginal_effects, normal": Probe(partial(marginal, "normal"), BOTH, is_slow=True),
-    "rate, of a column": Probe(rate_of_column, is_slow=True),
-    "rate, of a model": Probe(rate_of_model, NULL, is_slow=True, is_doubled=True),
-    "individual_intervals": Probe(individuals, is_slow=True, adjusts=True),
-    "quantile_effects, weighted": Probe(
-        partial(quantile_effects, False), is_slow=True, adjusts=True
+    "decompose_distribution, quantile": Probe(
+        partial(decomposition, "quantile"), BOTH, SLOW, THREE
     ),
-    "aipw, on the treated": Probe(
-        partial(average, hl.aipw, False, SEEDED | {"target": "treated"}), is_slow=True, adjusts=True
-    ),
-    "subgroup_effects, adjusted": Probe(partial(subgroups, False), is_slow=True, adjusts=True),
-    "decompose_distribution, quantile": Probe(partial(decomposition, "quantile"), is_slow=True),
-    "PolicyTree": Probe(partial(policy, hl.PolicyTree), NULL, is_slow=True),
-    "BudgetRule": Probe(partial(policy, hl.BudgetRule), NULL, is_slow=True),
-    "generic_ml": Probe(generic_ml, BOTH, is_slow=True),
-    "CausalTree": Probe(causal_tree, is_slow=True),
-    "CausalForest": Probe(causal_forest, BOTH, is_slow=True),
-    "InstrumentalForest": Probe(instrumental_forest, is_slow=True),
-    "RLearner": Probe(partial(learner, hl.RLearner), is_slow=True, adjusts=True),
-    "DRLearner": Probe(partial(learner, hl.DRLearner), is_slow=True, adjusts=True),
-    "compare_models": Probe(comparison, NULL, is_slow=True),
-    "BARTLearner": Probe(bart, is_slow=True),
-    "DoubleML, IRM": Probe(partial(peers.doubleml, "DoubleMLIRM"), is_slow=True),
-    "DoubleML, PLR": Probe(partial(peers.doubleml, "DoubleMLPLR"), is_slow=True),
-    "EconML, LinearDRLearner": Probe(peers.econml_linear, is_slow=True),
-    "EconML, CausalForestDML": Probe(peers.econml_forest, is_slow=True),
+    "DoubleML, IRM": Probe(partial(peers.doubleml, "DoubleMLIRM"), count=SLOW, designs=THREE),
+    "DoubleML, PLR": Probe(partial(peers.doubleml, "DoubleMLPLR"), count=SLOW, designs=THREE),
+    "EconML, LinearDRLearner": Probe(peers.econml_linear, count=SLOW, designs=THREE),
+    "EconML, CausalForestDML": Probe(peers.econml_forest, count=SLOW, designs=THREE),
 }

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 SIZE = 0.05
-CAUTIONS = re.compile("Caution|is weak|are weak|not trust|is infinite")
+CAUTIONS = re.compile("Caution|is weak|are weak|not trust|is infinite|only approximate")
 
 
 class Score(NamedTuple):
@@ -43,5 +43,5 @@ def score_bounds(quantity: str, low: Any, high: Any, truth: Any, result: Any = N
 
 
 def _is_cautioned(result: Any) -> bool:
-    notes = getattr(getattr(result, "blp", result), "notes", ())
+    notes = [*getattr(result, "notes", ()), *getattr(result, "findings", {}).values()]
     return bool(CAUTIONS.search(" ".join(notes)))

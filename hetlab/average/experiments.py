@@ -125,9 +125,7 @@ def regression_adjustment(
     notes = [*_weighting_note(study), *covariates.notes]
     if variance is None and (added := _variance_of_centring(study, fit, x, population)):
         inference = replace(inference, std_error=np.sqrt(inference.std_error**2 + added))
-        notes.append(
-            "The effect varies with the covariates, so the error counts noise in their means."
-        )
+        notes.append("The error also counts the noise in the covariates' means.")
     if is_one_sided.any():
         one_sided = listing(np.compress(is_one_sided, names))
         notes.append(f"Given one slope for both arms, as one arm cannot tell its own: {one_sided}.")

@@ -11,7 +11,7 @@ import pandas as pd
 from hetlab.conditional.generic_ml_result import GenericML, LearnerResult
 from hetlab.conditional.proxy_regressions import MainSample
 from hetlab.core.adapters import suits_threads
-from hetlab.core.arrays import Floats, Integers, recode
+from hetlab.core.arrays import Floats, Integers, coarsened, recode
 from hetlab.core.covariates import Covariates
 from hetlab.core.crossfit import fit_learner
 from hetlab.core.estimates import Estimates, terms
@@ -188,9 +188,8 @@ def _judge(
     traits: Floats,
     n_groups: int,
 ) -> _SplitFit:
-    # In units of the outcome's spread, rounding error cannot pass for a difference between rows.
     unit = main.y.std() or 1.0
-    coarse: np.ndarray = np.round((proxy - np.median(proxy)) / unit, 6)
+    coarse = coarsened(proxy, unit)
     is_flat = not coarse.any()
     # A flat proxy has no slope. Pure noise stands in for it: its true slope is zero.
     signal = unit * noise / 4 if is_flat else proxy

@@ -58,3 +58,8 @@ def is_constant_within(groups: Integers, values: np.ndarray) -> bool:
 def is_two_valued(values: np.ndarray) -> bool:
     """Say whether every value is either the lowest or the highest."""
     return bool(np.all((values == values.min()) | (values == values.max())))
+
+
+def coarsened(predictions: Floats, unit: float) -> Floats:
+    """Round predictions in a unit, so that rounding error cannot pass for a difference."""
+    return np.round((predictions - np.median(predictions)) / unit, 6)

@@ -40,7 +40,8 @@ class Lasso(Learner):
         penalties = largest * PENALTY_STEP ** np.arange(N_PENALTIES)
         chosen = _cross_validate(whole - held_out, held_out, penalties) if len(held_out) > 1 else 0
         self.penalty_, coefficients = penalties[chosen], np.zeros(len(whole))
-        for penalty in penalties[: chosen + 1]:
+        # The first penalty leaves no slope, but solving for it would leave one of rounding error.
+        for penalty in penalties[1 : chosen + 1]:
             _descend(whole, penalty, coefficients)
         self._slopes = coefficients[1:-1] / spread
         self._intercept = coefficients[0] - centre @ self._slopes

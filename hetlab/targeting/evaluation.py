@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from hetlab.conditional.model import refit
-from hetlab.core.arrays import Floats
+from hetlab.core.arrays import Floats, coarsened
 from hetlab.core.bootstrap import N_BOOT, Curves, Multipliers
 from hetlab.core.columns import as_numbers, find_column, refuse_missing_codes
 from hetlab.core.estimates import Estimates, points
@@ -106,7 +106,7 @@ def rate(
         if isinstance(rule, str):
             values = _column(held_out, rule)
         else:
-            values = refit(rule, training, seed).predict(held_out.frame)
+            values = coarsened(refit(rule, training, seed).predict(held_out.frame), study.y.std())
         rankings.append(Ranking(judging.scores, values, held_out.weights))
         if (tied := np.bincount(rankings[-1].ties).max()) > held_out.n / 2:
             whose = f"The rule {name!r}" if len(rules) > 1 else "The rule"

@@ -202,4 +202,4 @@ def test_lins_default_error_counts_the_noise_in_the_covariate_means():
     default, fixed = (hl.regression_adjustment(study, variance=kind) for kind in (None, "HC2"))
     added = default["ate"].std_error ** 2 - fixed["ate"].std_error ** 2
     assert added == pytest.approx(study.frame["tau"].var() / study.n, rel=0.1)
-    assert "noise in their means" in repr(default) and "noise" not in repr(fixed)
+    assert "noise in the covariates" in repr(default) and "noise" not in repr(fixed)

@@ -61,3 +61,11 @@ def test_tiny_or_constant_data_give_finite_predictions(learner):
     x = np.column_stack([np.ones(4), [0, 0, 1, 1]])
     for y, groups in (([1, 2, 3, 4], [0, 0, 0, 0]), ([2, 2, 2, 2], None)):
         assert np.isfinite(learner(random_state=0).fit(x, y, groups=groups).predict(x)).all()
+
+
+def test_a_lasso_that_keeps_no_slope_is_exactly_flat():
+    samples = np.random.default_rng(0).normal(size=(20, 200, 4))
+    spreads = [
+        np.ptp(Lasso(random_state=0).fit(s[:, 1:], s[:, 0]).predict(s[:, 1:])) for s in samples
+    ]
+    assert 0 in spreads and not any(0 < spread < 1e-4 for spread in spreads)

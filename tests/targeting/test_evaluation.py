@@ -92,3 +92,13 @@ def test_unusable_priorities_are_refused():
             hl.rate(study, priority)
     with pytest.raises(TypeError, match="a hetlab model"):
         hl.rate(study, np.arange(400))
+
+
+def test_rounding_error_in_a_flat_model_is_no_ranking():
+    @dataclass(kw_only=True, eq=False)
+    class NearlyFlat(hl.TLearner):
+        def predict(self, frame):
+            return 1 + 1e-12 * frame["x1"].to_numpy()
+
+    result = hl.rate(hl.simulate.experiment(1000, random_state=0), NearlyFlat(), random_state=0)
+    assert result["autoc"].estimate == 0 and "is flat" in repr(result)
