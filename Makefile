@@ -19,9 +19,10 @@ book: $(INSTALLED)
 	rm -rf "$(BUILD)/_build"
 	$(BIN)/jupyter-book build . --path-output "$(BUILD)" --warningiserror --keep-going --quiet
 
-# A file stays on one worker, since a notebook's cells share a kernel.
+# A file stays on one worker, since a notebook's cells share a kernel. The workers fill the cores,
+# so the numerical libraries' own threads would only get in their way.
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 # ONLY=06 picks lectures by the start of their name. FORCE=1 runs unchanged ones too.
 lectures: $(INSTALLED)

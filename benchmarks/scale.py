@@ -18,6 +18,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import psutil
+from joblib import parallel_config
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.neural_network import MLPRegressor
 
@@ -60,17 +61,25 @@ def function(
     return lambda frame: method(declare(frame, **design), *arguments, **options)
 
 
-def model(kind: Any, design: dict[str, Any], frame: pd.DataFrame) -> Any:
+def model(kind: Any, design: dict[str, Any], frame: pd.DataFrame) -> list[Any]:
+    """Fit a model, predict with it, and ask it for each of its tables."""
     fitted = kind(random_state=0).fit(declare(frame, **design))
     fitted.predict(frame)
-    if hasattr(fitted, "predict_interval"):
-        return fitted.predict_interval()
-    return fitted.value() if hasattr(fitted, "value") else fitted
+    return [fitted, *(getattr(fitted, name)() for name in TABLES if hasattr(fitted, name))]
 
 
+TABLES = [
+    *("predict_interval", "ate", "late", "calibration_test", "best_linear_projection"),
+    *("variable_importance", "coefficients", "diagnostics", "value"),
+]
 KNOWN, OFFERED, DECILES = {"propensity": 0.5}, {"instrument": "offer"}, np.arange(1, 10) / 10
 JOBS: dict[str, Callable[[pd.DataFrame], Any]] = {
     "Study": declare,
+    "simulate.experiment": lambda frame: hl.simulate.experiment(len(frame), n_clusters=50),
+    "simulate.roy": lambda frame: hl.simulate.roy(len(frame)),
+    "compare, of five results": lambda frame: hl.compare(
+        dict.fromkeys("ABCDE", hl.difference_in_means(declare(frame)))
+    ),
     **{
         name: function(getattr(hl, name), KNOWN)
         for name in (
@@ -105,12 +114,18 @@ JOBS: dict[str, Callable[[pd.DataFrame], Any]] = {
 
 
 def display(result: Any) -> None:
+    """Show a result as text and as HTML, and draw every figure that it offers."""
+    if isinstance(result, list):
+        for part in result:
+            display(part)
+        return
     repr(result)
     getattr(result, "_repr_html_", str)()
-    if hasattr(result, "plot"):
-        result.plot()
-        plt.gcf().canvas.draw()
-        plt.close("all")
+    for name in dir(type(result)):
+        if name.startswith("plot") and not isinstance(result, pd.Series | pd.DataFrame):
+            getattr(result, name)()
+            plt.gcf().canvas.draw()
+            plt.close("all")
 
 
 def growth(jobs: dict[str, Callable[[pd.DataFrame], Any]] = JOBS) -> None:
@@ -125,9 +140,11 @@ def growth(jobs: dict[str, Callable[[pd.DataFrame], Any]] = JOBS) -> None:
             display(result)
             showing.append(time.perf_counter() - started - seconds[-1])
         # Tracing slows the work, so memory has runs of its own. It sees arrays, not C++ objects.
+        # They use one core: whether two threads peak together is a matter of luck.
         for n in SIZES[1:]:
             tracemalloc.start()
-            job(frames[n])
+            with parallel_config("sequential"):
+                job(frames[n])
             peaks.append(tracemalloc.get_traced_memory()[1] / 2**20)
             tracemalloc.stop()
         rows[name] = (

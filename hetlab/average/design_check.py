@@ -16,11 +16,10 @@ from hetlab.core.arrays import (
     sum_by,
     value_by,
 )
-from hetlab.core.cautions import FEW, few_clusters, lopsided_design
+from hetlab.core.cautions import EXTREME, FEW, few_clusters, has_weak_overlap, lopsided_design
 from hetlab.core.covariates import regressors
 from hetlab.core.crossfit import cross_fit
 from hetlab.core.regression import FIRST_COEFFICIENT, regress
-from hetlab.core.scores import EXTREME, has_weak_overlap
 from hetlab.core.splitting import random_folds
 from hetlab.core.study import Study, require_study
 from hetlab.core.tables import Displayed, Table, rounded, rounded_p

@@ -9,17 +9,12 @@ import pandas as pd
 
 from hetlab.average.tmle_step import target_means
 from hetlab.core.arrays import Floats, effective_count, has_groups
+from hetlab.core.cautions import CLIP
 from hetlab.core.estimates import Estimates, terms
 from hetlab.core.inference import StudentT
 from hetlab.core.nuisances import Nuisances, fit_nuisances
 from hetlab.core.options import require_count
-from hetlab.core.scores import (
-    CLIP,
-    doubly_robust_scores,
-    regress_on_units,
-    scores_for_target,
-    term_for,
-)
+from hetlab.core.scores import doubly_robust_scores, regress_on_units, scores_for_target, term_for
 from hetlab.core.splitting import chosen_folds, split_study
 from hetlab.core.study import Study, require_study
 from hetlab.learners import resolve_nuisances
@@ -128,7 +123,8 @@ def dml(
 
     which is the average effect if the effect or the propensity is constant, and otherwise leans
     towards rows that could be in either arm. It assumes that treatment is as good as random
-    given the covariates. The options are those of :func:`aipw`.
+    given the covariates. Its options mean what they do in :func:`aipw`. Nothing is divided by the
+    propensity, so it is not clipped.
 
     Under clusters, the regression also holds an intercept, :math:`\hat m` and :math:`\hat e`.
     Models learned from few clusters are poorly calibrated, which would make intervals too short.

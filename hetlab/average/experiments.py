@@ -38,9 +38,9 @@ def difference_in_means(
     target
         ``"all"`` for the ``ate``, or ``"treated"`` for the ``att``.
     variance
-        By default HC2 with Welch's degrees of freedom, or under clusters CR2 with Bell and
-        McCaffrey's; if a few clusters hold most rows, CR3. ``"HC1"`` and ``"CR1"`` give Stata's
-        errors, and ``"HC2"`` gives n - k degrees of freedom.
+        By default HC2, or under clusters CR2, or CR3 if a few hold most rows. The degrees of
+        freedom are Welch's, or with strata, weights or clusters Bell and McCaffrey's. ``"HC1"`` and
+        ``"CR1"`` give Stata's errors, and ``"HC2"`` gives n - k degrees of freedom.
 
     Examples
     --------

@@ -196,9 +196,15 @@ def _log_odds(study: Study, basis: Floats) -> Floats:
 
 
 def _standardized(study: Study) -> Floats:
-    x = Imputer(study.x.matrix).transform(study.x.matrix)
-    spread = x.std(axis=0)
-    return (x - x.mean(axis=0)) / np.where(np.ptp(x, axis=0) > 0, spread, np.inf)
+    """Give the covariates in standard deviations. One that copies another must not count twice."""
+    x, sources = (
+        Imputer(study.x.matrix).transform(study.x.matrix),
+        np.array(study.x.encoder.sources),
+    )
+    x = (x - x.mean(axis=0)) / np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), np.inf)
+    own = x[:, : len(sources)]
+    is_same = (np.abs(own.T @ own) > study.n * (1 - 1e-12)) & (sources != sources[:, None])
+    return np.delete(x, np.flatnonzero(np.triu(is_same).any(axis=0)), axis=1)
 
 
 def _clustered_variance(

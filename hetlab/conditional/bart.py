@@ -102,7 +102,7 @@ class BARTLearner(EffectModel):
         training rows."""
         draws = self.draws(frame)
         index = (self.study_.frame if frame is None else frame).index.to_flat_index()
-        share = np.mean(diagnose(some_rows(draws))["r_hat"] > BAD_R_HAT)
+        share = np.mean(diagnose(some_rows(draws))["r_hat"] > BAD_R_HAT) if len(index) else 0.0
         note = (
             f"The chains disagree (R-hat above {BAD_R_HAT}) for about {share:.0%} of the rows, so "
             "read their intervals as rough. More chains help most."
@@ -172,7 +172,7 @@ class BARTLearner(EffectModel):
         self._draws = np.stack(draws)
         average = self._average_draws()
         if diagnose(average)["r_hat"].item() > BAD_R_HAT:
-            warnings.warn(convergence_notes(average)[0], stacklevel=4)
+            warnings.warn(convergence_notes(average)[0], stacklevel=3)
 
     def _inputs(self, x: Covariates) -> Floats:
         return np.round(self._imputer.transform(x.standardized()), 6)
@@ -210,7 +210,7 @@ class BARTLearner(EffectModel):
         )
         return Estimates(
             labels,
-            Posterior(draws.reshape(self.n_chains * self.n_draws, -1)),
+            Posterior(draws.reshape(self.n_chains * self.n_draws, len(labels))),
             f"BART {self.kind.upper()}-learner: {what} of {study.treatment} on {study.outcome}",
             [study.describe_sample(), interval, *notes, *self._overlap.notes],
             f"Effect on {study.outcome}",

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from hetlab.core.arrays import Floats, Integers, mean_by, recode, sum_by, value_by
+from hetlab.core.arrays import Floats, Integers, recode, sum_by, value_by
 
 WARM_START_SWEEPS, LEAF_PRIOR_SHAPE = 5, 3
+# Vague for a standardized outcome. A flat prior would let a probit's arm without events drift off.
+LEVEL_PRIOR_SD = 2.0
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,9 @@ class Chain:
     def draws(self, x: Floats) -> Floats:
         """Return a row of draws for each row of ``x``, for a cluster not yet seen."""
         import stochtree
+
+        if not len(x):
+            return np.empty((0, len(self.cluster_variances)))
 
         if isinstance(self._forests, str):
             saved, self._forests = self._forests, stochtree.ForestContainer(self.n_trees)
@@ -134,8 +139,8 @@ class _Intercepts:
         unexplained = residuals.get_residual().ravel() + self.values
         means = sum_by(self.clusters, unexplained) / sizes
         precisions = 1 / (self.variance + noise_variance / sizes)
-        spreads = sum_by(self.arms, precisions) ** -0.5
-        self.levels = rng.normal(mean_by(self.arms, means, precisions), spreads)
+        totals = sum_by(self.arms, precisions) + LEVEL_PRIOR_SD**-2
+        self.levels = rng.normal(sum_by(self.arms, precisions * means) / totals, totals**-0.5)
         levels, trust = self.levels[self.arms], self.variance * precisions
         shifts = rng.normal(trust * (means - levels), np.sqrt(self.variance * (1 - trust)))
         # A half-Cauchy spread is an inverse gamma variance whose scale is itself drawn.

@@ -1,4 +1,4 @@
-"""Causal and instrumental forests (Athey, Tibshirani and Wager 2019)."""
+"""The causal forest (Athey, Tibshirani and Wager 2019)."""
 
 import math
 from collections.abc import Sequence

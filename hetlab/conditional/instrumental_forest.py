@@ -36,9 +36,9 @@ class InstrumentalForest(CausalForest):
     monotonicity and exclusion at every :math:`x`. An instrument with an overall :math:`F` below
     10 is refused, and a row where it is locally weak gets an unbounded interval.
 
-    The options and methods are those of :class:`CausalForest`, and ``propensity_model`` serves
-    both the treatment and the instrument. :meth:`ate` averages :math:`\tau(X_i)` over rows, and
-    :meth:`late` over compliers. Taught in :doc:`/lectures/09_causal_forests`.
+    The options and methods are those of :class:`CausalForest`, but ``propensity_model`` is always
+    fitted, to both the treatment and the instrument. :meth:`ate` averages :math:`\tau(X_i)` over
+    rows, and :meth:`late` over compliers. Taught in :doc:`/lectures/09_causal_forests`.
 
     Examples
     --------

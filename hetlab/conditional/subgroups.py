@@ -73,8 +73,9 @@ def subgroup_effects(
 
     In an experiment the estimate is the group's difference in means, with stratum effects if there
     are strata. A study with covariates and no declared propensity is taken to be observational,
-    and the estimate is the group's mean of :func:`aipw`'s scores, under its assumptions. Scores
-    also serve a known propensity that varies by row, or any study if you give an ``outcome_model``.
+    and the estimate is the group's mean of :func:`aipw`'s scores, under its assumptions. Given
+    covariates, scores also serve an experiment whose propensity varies within strata, or for which
+    you give an ``outcome_model``.
 
     All the groups form one family of tests, and all the differences another. ``p_holm`` and
     ``p_romano_wolf`` each keep the chance of any false rejection in a family below the level.

@@ -1,6 +1,7 @@
 """Samples in which no formula's interval can be relied on, as the coverage audit shows."""
 
 import numpy as np
+from scipy import special
 
 from hetlab.core.arrays import Floats, Integers, effective_count, has_groups, is_two_valued, sum_by
 from hetlab.core.variance import is_dominated
@@ -8,8 +9,10 @@ from hetlab.core.variance import is_dominated
 FEW = 10
 # An outcome's tail is heavy if its kurtosis is above this, and few rows carry its variance.
 HEAVY_KURTOSIS = 10
-# The odds against a row's rarer arm are lopsided if their mean is this many times their median.
-LOPSIDED = 3
+# An estimated propensity is kept this far from 0 and 1, and is called extreme within the second.
+CLIP, EXTREME = 0.01, 0.05
+# Overlap is weak if this share of rows is extreme, or a tenth of it is beyond the clip.
+WEAK_SHARE = 0.05
 
 
 def few_clusters(clusters: Integers, weights: Floats) -> list[str]:
@@ -24,10 +27,17 @@ def few_clusters(clusters: Integers, weights: Floats) -> list[str]:
     ]
 
 
+def has_weak_overlap(e: Floats) -> bool:
+    """Say whether so many propensities are near 0 or 1 that intervals may fail."""
+    distance = np.minimum(e, 1 - e)
+    shares = np.mean(distance < EXTREME), 10 * np.mean(distance < CLIP)
+    return bool(max(shares) > WEAK_SHARE)
+
+
 def lopsided_design(e: Floats) -> list[str]:
     """Warn when known propensities near 0 or 1 let a few rows stand for very many."""
-    odds = np.maximum(e / (1 - e), (1 - e) / e)
-    if np.mean(odds) < LOPSIDED * np.median(odds):
+    # A small arm is no fault in itself, so the odds are taken relative to the overall odds.
+    if not has_weak_overlap(special.expit(special.logit(e) - special.logit(e.mean()))):
         return []
     return [
         f"Caution: known propensities run from {e.min():.2g} to {e.max():.4g}, so a few rows stand "

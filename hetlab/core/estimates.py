@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 MAX_ROWS_SHOWN = 60
 # Grids are rounded, so that 0.1 + 0.2 names the same point as 0.3.
 GRID_DECIMALS = 10
+WHOLE_CURVE = ["zero at every level", "the same at every level"]
 ADJUSTED = {"p_holm": "Holm", "p_romano_wolf": "Romano-Wolf"}
 
 
@@ -53,7 +54,10 @@ class Estimates(Displayed):
     tests: pd.DataFrame | None = field(default=None, kw_only=True)
 
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
-        """Return one row per term, with intervals at ``level`` and two-sided p-values."""
+        """Return one row per term, with intervals at ``level``.
+
+        The p-values are two-sided, unless the result's notes say otherwise.
+        """
         if not 0 < level < 1:
             raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
         low, high = self.inference.interval(level)
@@ -125,9 +129,10 @@ class Estimates(Displayed):
     def _test_tables(self) -> list[Table]:
         if self.tests is None or self.labels[self.grid].nunique() == 1:
             return []
-        tests = self.tests[self.tests.index.isin(self.labels["term"])].map(rounded_p)
-        tests.columns = ["zero at every level", "the same at every level"]
-        return [Table("P-values of each whole curve", tests.reset_index())]
+        names = list(self.tests.index.names)
+        tests = self.tests.map(rounded_p).set_axis(WHOLE_CURVE, axis=1).reset_index()
+        cells = tests.merge(self.labels[names].drop_duplicates())
+        return [Table("P-values of each whole curve", cells, n_labels=len(names))]
 
     def _keeping(self, rows: Mask) -> "Estimates":
         extras = None if self.extras is None else self.extras[rows]
@@ -210,7 +215,12 @@ def compare(results: Mapping[str, Estimates], *, by: str = "method") -> Estimate
     grids = {part.grid for part in parts}
     grid = grids.pop() if len(grids) == 1 else None
     extras = pd.concat([pd.DataFrame(part.extras, part.labels.index) for part in parts])
-    return Estimates(labels, inference, title, notes, axis_label, grid=grid, extras=extras)
+    tests = None
+    if all(part.tests is not None for part in parts):
+        tests = pd.concat({name: result.tests for name, result in results.items()}, names=[by])
+    return Estimates(
+        labels, inference, title, notes, axis_label, grid=grid, extras=extras, tests=tests
+    )
 
 
 def _rounded_row(row: Any) -> list[str]:

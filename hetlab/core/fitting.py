@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import fields
 from typing import Any
 
 import pandas as pd
@@ -16,7 +15,8 @@ def fitting(model: Any, study: Study) -> Iterator[None]:
     """Forget any earlier fit, and this one too if it is cut short. Then warn of weak overlap."""
     require_study(study)
     study.require_covariates()
-    options = {field.name: getattr(model, field.name) for field in fields(model)}
+    # What a fit leaves behind has a name that starts or ends with an underscore.
+    options = {name: value for name, value in vars(model).items() if name == name.strip("_")}
     model.__dict__ = options | {"study_": study}
     try:
         yield

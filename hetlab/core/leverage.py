@@ -4,7 +4,7 @@ Residuals are smaller than errors, because the fit leans towards each cluster. I
 had covariance I, the residuals would have covariance R = (I - H)(I - H)', with H the hat matrix.
 CR2 undoes the shrinkage with the inverse square root of each cluster's block of R (Bell and
 McCaffrey 2002; with weights, Pustejovsky and Tipton 2018). HC2 is the case of one row a cluster.
-CR3 takes the whole inverse, which without weights is to leave out each cluster in turn.
+CR3 inverts the block of I - H itself, which is to leave out each cluster in turn.
 
 Everything here rests on one identity: R = I - LB' - BL', where L and B have a column for each
 regressor. One more column stands for the stratum effects, and acts within a stratum only.
@@ -40,7 +40,7 @@ class Leverage:
                 weights - (sum_by(strata, weights**2) / totals)[strata] / 2
             )
         self.factors = np.column_stack([left_effect, basis, right_effect, right])
-        self.clusters = clusters
+        self.clusters, self.roots = clusters, np.sqrt(weights)[:, None]
         self.by_cluster = membership(clusters)
         self.by_stratum = membership(value_by(clusters, strata))
 
@@ -51,23 +51,27 @@ class Leverage:
         the noise. The other rows are scaled up to stand in for it.
         """
         enlarged, unseen = self.enlarge(influence, variance)
-        total = np.maximum(np.sum(influence**2, axis=0), 1e-300)
-        return enlarged / np.sqrt(np.maximum(1 - unseen / total, EXACT_FIT))
+        return enlarged / np.sqrt(np.maximum(1 - unseen, EXACT_FIT))
 
     def enlarge(self, influence: Floats, variance: str) -> tuple[Floats, Floats]:
-        """Return the linear part of :meth:`correct`, and each column's exactly fitted square."""
-        unseen = np.zeros(influence.shape[1])
+        """Return the linear part of :meth:`correct`, and each column's share that is exact."""
+        unseen, factors, metric = np.zeros(influence.shape[1]), self.factors, np.ones((1, 1))
+        if variance == "CR3":
+            # For rows that are multiplied by the roots of their weights, H is symmetric: LL'.
+            left, metric = self.roots * np.split(factors, 2, axis=1)[0], self.roots
+            factors = np.hstack([left, left / 2])
         # Batches are padded with the row number -1, which picks these rows of zeros.
         factors, influence = (
-            np.vstack([v, np.zeros_like(v[0])]) for v in (self.factors, influence)
+            np.vstack([v, np.zeros_like(v[0])]) for v in (factors, influence / metric)
         )
+        total = np.maximum(np.sum(influence**2, axis=0), 1e-300)
         for rows in _batches(self.clusters):
             kept, directions = _spectrum(factors[rows])
             parts, is_exact = directions.mT @ influence[rows], kept < EXACT_FIT
             inflation = ~is_exact * unshrinking(np.maximum(kept, EXACT_FIT), variance)
             influence[rows] += directions @ ((inflation - 1)[:, :, None] * parts)
             unseen += np.sum(parts[is_exact] ** 2, axis=0)
-        return influence[:-1], unseen
+        return metric * influence[:-1], unseen / total
 
     def degrees_of_freedom(self, corrected: Floats) -> Floats:
         """Return Bell and McCaffrey's degrees of freedom for each corrected column."""

@@ -7,8 +7,9 @@ import numpy as np
 from scipy import special
 
 from hetlab.core.arrays import Floats, Integers
+from hetlab.core.cautions import CLIP
 from hetlab.core.crossfit import Prediction, cross_fit_all
-from hetlab.core.scores import CLIP, Propensity, doubly_robust_scores
+from hetlab.core.scores import Propensity, doubly_robust_scores
 from hetlab.core.study import Study
 
 

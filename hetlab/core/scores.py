@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hetlab.core.arrays import Floats
+from hetlab.core.cautions import CLIP, EXTREME, has_weak_overlap
 from hetlab.core.estimates import Estimates, terms
 from hetlab.core.inference import StudentT
 from hetlab.core.options import require_choice
@@ -16,10 +17,7 @@ from hetlab.core.study import Study
 from hetlab.core.variance import describe_variance, variance_over
 from hetlab.core.wording import counted
 
-# An estimated propensity is kept this far from 0 and 1, and is called extreme within the second.
-CLIP, EXTREME = 0.01, 0.05
-# Overlap is weak if this share of rows is extreme, or a tenth of it is beyond the clip.
-WEAK_SHARE, WEAK_OVERLAP = 0.05, "Overlap is weak"
+WEAK_OVERLAP = "Overlap is weak"
 
 
 @dataclass(frozen=True)
@@ -52,13 +50,6 @@ class Propensity:
         """Warn of weak overlap, for those who will take the numbers without their notes."""
         if self.notes and self.notes[0].startswith(WEAK_OVERLAP):
             warnings.warn(" ".join(self.notes), stacklevel=stacklevel)
-
-
-def has_weak_overlap(e: Floats) -> bool:
-    """Say whether so many estimated propensities are near 0 or 1 that intervals may fail."""
-    distance = np.minimum(e, 1 - e)
-    shares = np.mean(distance < EXTREME), 10 * np.mean(distance < CLIP)
-    return bool(max(shares) > WEAK_SHARE)
 
 
 def doubly_robust_scores(y: Floats, d: Floats, e: Floats, mu0: Floats, mu1: Floats) -> Floats:

@@ -63,9 +63,9 @@ def quantile_effects(
     A study with covariates and no declared propensity is taken to be observational: it assumes
     that treatment is as good as random given the covariates, and overlap. Rows are weighted by
     the inverse of a cross-fitted propensity (Firpo 2007), and the weights are calibrated so that
-    each arm matches the target on predicted outcomes. The same calibration serves a known
-    propensity that varies by row, or any study if you give an ``outcome_model``. Otherwise the
-    study is taken to be randomized, and its covariates play no part.
+    each arm matches the target on predicted outcomes. Given covariates, the same calibration serves
+    an experiment whose propensity varies within strata, or for which you give an
+    ``outcome_model``. Otherwise the arms are simply compared, and covariates play no part.
 
     Where more than :math:`\sqrt n` of an arm's :math:`n` rows share a value, near the levels
     asked for, a quantile's error is far from normal. Intervals and bands then invert those of

@@ -52,8 +52,8 @@ def individual_intervals(
     Parameters
     ----------
     frame
-        New rows, which show neither outcome. Each gets half of the allowed error, so these
-        intervals are much wider. By default, the study's own rows.
+        New rows, which show neither outcome. Each outcome gets half of the allowed error, so
+        these intervals are much wider. By default, the study's own rows.
     outcome_model, propensity_model
         Any scikit-learn learners. The default is a lasso followed by boosted trees.
 

@@ -92,9 +92,9 @@ def quantile_regression(
     where :math:`X_i` holds an intercept, the treatment if there is one, and the covariates. It is
     the conditional quantile if that is linear. The solution is exact, and is checked. Standard
     errors assume linearity, and a density of the outcome, which may vary by row. They are Powell's
-    (1991), with CR2's correction for leverage, and they follow clusters. A missing covariate takes
-    its mean and gains an indicator. If the chance of treatment varies, by stratum or by row, rows
-    are weighted as in :func:`difference_in_means`.
+    (1991), corrected for leverage as CR2 or CR3 is, and they follow clusters. A missing covariate
+    takes its mean and gains an indicator. If the chance of treatment varies, by stratum or by row,
+    rows are weighted as in :func:`difference_in_means`.
     Taught in :doc:`/lectures/16_quantile_regression`.
 
     Parameters

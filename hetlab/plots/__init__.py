@@ -1,7 +1,7 @@
 """The course's one figure style, which each ``.plot()`` also uses.
 
-The colours are Okabe and Ito's, which colour-blind readers can tell apart. Series also differ
-in marker, so that a figure survives a grey printer.
+The colours are Okabe and Ito's, which colour-blind readers can tell apart. Sets of dots also
+differ in marker, so that they survive a grey printer.
 """
 
 from typing import Any

@@ -139,3 +139,13 @@ def test_harmless_clusters_leave_the_error_alone_in_unequal_strata():
         for g in (None, "g")
     )
     assert clustered.std_error == pytest.approx(plain.std_error, rel=0.15)
+
+
+def test_a_copied_covariate_does_not_count_twice_in_the_distance():
+    frame = hl.simulate.experiment(300, confounding=1, random_state=0).frame.eval(
+        "copy = 3 - 2 * x1"
+    )
+    once, twice = (
+        hl.matching(hl.Study(frame, "y", "d", ["x1", "x2", *more])) for more in ([], ["copy"])
+    )
+    np.testing.assert_allclose(twice["ate"], once["ate"])

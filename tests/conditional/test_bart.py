@@ -150,3 +150,13 @@ def test_a_chain_learns_the_clusters_spread_and_predicts_for_a_new_one(is_binary
     truth = special.ndtr(np.array([-1, 1]) / np.sqrt(3.25)) if is_binary else [-1, 1]
     found = chain.draws(np.array([[-1.0], [1.0]])).mean(axis=1)
     np.testing.assert_allclose(found, truth, atol=0.04 if is_binary else 0.2)
+
+
+@pytest.mark.filterwarnings("ignore:For this average")
+def test_an_arm_without_events_stays_in_reach_and_no_rows_give_no_draws():
+    frame = hl.simulate.experiment(200, n_clusters=20, random_state=0).frame
+    study = hl.Study(frame.eval("y = d * (x5 > 1)"), "y", "d", ["x1"], cluster="cluster")
+    model = hl.BARTLearner(kind="s", **SHORT, thin=100).fit(study)
+    assert 1e-4 < model.predict_outcomes(frame)[:, 0].mean() < 0.05
+    assert model.draws(frame[:0]).shape == (2, 20, 0)
+    assert model.predict_interval(frame[:0]).tidy().empty

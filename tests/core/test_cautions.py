@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import hetlab as hl
@@ -28,3 +29,12 @@ def test_an_ordinary_sample_is_not():
     assert "Caution" not in repr(
         hl.difference_in_means(hl.Study(FRAME, "y", "d", cluster="cluster"))
     )
+
+
+@pytest.mark.parametrize(("chances", "is_weak"), [((0.01, 0.99), True), ((0.03, 0.04), False)])
+def test_known_propensities_are_weak_when_far_apart_and_not_when_merely_small(chances, is_weak):
+    rng, e = np.random.default_rng(0), np.tile(chances, 1000)
+    frame = pd.DataFrame({"e": e, "d": rng.random(2000) < e, "y": rng.normal(size=2000)})
+    study = hl.Study(frame, "y", "d", propensity="e")
+    assert ("Caution" in repr(hl.hajek(study))) == is_weak
+    assert ("overlap" in hl.check_design(study).findings) == is_weak

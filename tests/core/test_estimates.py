@@ -93,3 +93,13 @@ def test_further_columns_survive_selecting_and_comparing():
     )
     np.testing.assert_array_equal(both.tidy()["p_holm"], [groups.tidy()["p_holm"][1], np.nan])
     assert both.tables()[0].cells["Holm"].tolist() == ["<0.001", ""]
+
+
+def test_compared_curves_keep_their_tests():
+    studies = {
+        name: hl.simulate.experiment(400, effect=name, random_state=0)
+        for name in ("constant", "linear")
+    }
+    curves = {name: hl.quantile_effects(study, random_state=0) for name, study in studies.items()}
+    shown = hl.compare(curves).select(method="linear").tables()[1].cells
+    assert shown.drop(columns="method").equals(curves["linear"].tables()[1].cells)

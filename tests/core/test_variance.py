@@ -9,17 +9,19 @@ from hetlab.core.variance import cluster_correction
 LOPSIDED = np.repeat(np.arange(40), [84] * 4 + [4] * 36)
 
 
-@pytest.mark.parametrize("n_strata", [1, 3])
-def test_cr3_is_the_jackknife_that_leaves_out_each_cluster(n_strata):
+@pytest.mark.parametrize("n_strata", [1, 3, 20])
+@pytest.mark.parametrize("spread_of_weights", [0, 2])
+def test_cr3_is_the_jackknife_that_leaves_out_each_cluster(n_strata, spread_of_weights):
     rng = np.random.default_rng(0)
     x, y, strata = rng.normal(size=(480, 2)), rng.normal(size=480), LOPSIDED % n_strata
-    spelled_out = np.hstack([x, np.eye(n_strata)[strata]])
+    roots = rng.lognormal(0, spread_of_weights / 2, 480)
+    spelled_out = np.hstack([x, np.eye(n_strata)[strata]]) * roots[:, None]
 
     def slopes(rows):
-        return np.linalg.lstsq(spelled_out[rows], y[rows])[0][:2]
+        return np.linalg.lstsq(spelled_out[rows], (y * roots)[rows])[0][:2]
 
     shifts = [slopes(cluster != LOPSIDED) - slopes(slice(None)) for cluster in range(40)]
-    found = regress(x, y, np.ones(480), LOPSIDED, strata).infer(np.eye(2), "CR3")
+    found = regress(x, y, roots**2, LOPSIDED, strata).infer(np.eye(2), "CR3")
     np.testing.assert_allclose(found.std_error, np.linalg.norm(shifts, axis=0), rtol=1e-8)
 
 
