@@ -80,5 +80,7 @@ sphinx:
     # Keeps the trailing underscore of names such as weights_.
     strip_signature_backslash: true
     napoleon_use_rtype: false
+    # Parameters that share a description then show it once.
+    napoleon_use_param: false
     # A part of the syllabus may have no lecture yet.
     suppress_warnings: [etoc.glob, myst.domains]

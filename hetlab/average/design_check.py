@@ -58,12 +58,18 @@ class DesignCheck(Displayed):
     propensity: pd.Series
 
     def tables(self, level: float = 0.95) -> list[Table]:
+        return self._tables(len(self.balance))
+
+    def _on_screen(self) -> list[Table]:
+        return self._tables(BALANCE_ROWS_SHOWN)
+
+    def _tables(self, n_gaps: int) -> list[Table]:
         notes = [f"Check: {finding}" for finding in self.findings.values()]
         facts = pd.DataFrame(self.facts.items(), columns=["aspect", "as found"])
         tables = [Table("Design", facts, notes or ["Nothing stands out."], n_labels=2)]
         if len(self.balance):
             worst = self.balance.loc[
-                self.balance["std_difference"].abs().round(9).nlargest(BALANCE_ROWS_SHOWN).index
+                self.balance["std_difference"].abs().round(9).nlargest(n_gaps).index
             ]
             cells = pd.DataFrame(
                 [
@@ -160,7 +166,7 @@ def _assignment(study: Study) -> tuple[str, str]:
     mixed = f"varies within {np.sum((share > 0) & (share < 1)):,} of {study.n_clusters:,} clusters"
     finding = (
         f"The treatment {study.treatment!r} {mixed}, and {np.sum(share == 0):,} have no treated "
-        "row. That is as it should be if rows were randomized. If whole clusters were, this "
+        "row. Mixed clusters are to be expected if rows were randomized. If clusters were, this "
         "column is not the assignment: it may be take-up, or assignment times a period, and "
         "comparisons then mix the effect with selection or a time trend."
     )

@@ -17,7 +17,7 @@ from hetlab.core.regression import regress
 from hetlab.core.splitting import independent_units
 from hetlab.core.study import Study, require_study
 from hetlab.core.variance import cluster_correction, describe_variance, variance_over
-from hetlab.core.weights import comparison_weights
+from hetlab.core.weights import WEIGHTING_NOTE, comparison_weights
 from hetlab.core.wording import counted, listing
 
 if TYPE_CHECKING:
@@ -125,6 +125,7 @@ def subgroup_effects(
         ]
     else:
         notes.append("Differences in means: the treatment is taken to be randomized.")
+        notes += [WEIGHTING_NOTE] * study.varies_in_propensity
 
     effects, gaps, effect_names, gap_names = [], [], [], []
     for name, (codes, levels) in variables.items():

@@ -41,7 +41,7 @@ def lopsided_design(e: Floats) -> list[str]:
         return []
     return [
         f"Caution: known propensities run from {e.min():.2g} to {e.max():.4g}, so a few rows stand "
-        "for very many, and intervals may be too short. A model of the outcome, as in aipw, helps."
+        "for very many, and intervals may be too short."
     ]
 
 

@@ -143,19 +143,12 @@ class Estimates(Displayed):
         # A curve may be pinned down exactly at some points, and its own notes say why.
         return ~(tidy["std_error"] > 0) if self.grid is None else tidy["std_error"].isna()
 
-    def _shown(self) -> "Estimates":
-        """Cut a long result down to what a screen can show."""
+    def _on_screen(self) -> list[Table]:
         if len(self.labels) <= MAX_ROWS_SHOWN:
-            return self
+            return self.tables()
         keep = np.arange(len(self.labels)) < MAX_ROWS_SHOWN // 3
         note = f"Showing {keep.sum()} of {len(keep):,} rows; tidy() has them all."
-        return replace(self._keeping(keep), notes=[note, *self.notes])
-
-    def _repr_html_(self) -> str:
-        return Displayed._repr_html_(self._shown())
-
-    def __repr__(self) -> str:
-        return Displayed.__repr__(self._shown())
+        return replace(self._keeping(keep), notes=[note, *self.notes]).tables()
 
 
 def terms(*names: str) -> pd.DataFrame:

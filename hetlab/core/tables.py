@@ -124,8 +124,12 @@ class Displayed:
         """Return the rounded display as Markdown."""
         return "\n\n".join(table.to_markdown() for table in self.tables(level))
 
+    def _on_screen(self) -> list[Table]:
+        """Return the tables for a screen, which a long result cuts short. Exports are whole."""
+        return self.tables()
+
     def _repr_html_(self) -> str:
-        return "\n".join(table.to_html() for table in self.tables())
+        return "\n".join(table.to_html() for table in self._on_screen())
 
     def __repr__(self) -> str:
-        return "\n\n".join(table.to_text() for table in self.tables())
+        return "\n\n".join(table.to_text() for table in self._on_screen())

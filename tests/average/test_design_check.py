@@ -77,3 +77,8 @@ def test_covariates_missing_on_the_same_rows_share_a_line():
     check = redeclared(frame, strata="pair")
     assert "'x1', 'x2'" in repr(check)
     assert "aliased" not in check.findings
+
+
+def test_a_screen_shows_the_largest_gaps_and_an_export_all_of_them():
+    check = hl.check_design(hl.simulate.experiment(200, n_covariates=9, random_state=0))
+    assert [text.count(" x") for text in (repr(check), check.to_markdown())] == [6, 9]
