@@ -472,3 +472,10 @@ def test_a_huge_request_is_refused_with_the_limit(option, method):
 def test_a_frame_in_place_of_a_study_is_named(method):
     with pytest.raises(TypeError, match="takes a Study, not a DataFrame"):
         numbers(method, clean())
+
+
+def test_full_width_letters_do_not_make_a_new_level_in_silence():
+    frame = clean()
+    frame.loc[0, "region"] = "ｎｏｒｔｈ"
+    with pytest.raises(ValueError, match="holds both 'north' and"):
+        declare(frame)

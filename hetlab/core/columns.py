@@ -179,10 +179,11 @@ def level_name(value: object) -> str:
 
 
 def refuse_two_spellings(names: Iterable[str], column: Any) -> None:
-    """Refuse labels that differ only in case or a final stop: they may be one group, or two."""
+    """Refuse labels that differ only in case, width or a final stop: they may be one, or two."""
     first: dict[str, str] = {}
     for name in names:
-        other = first.setdefault(name.casefold().removesuffix(".") or name, name)
+        simplified = unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
+        other = first.setdefault(simplified or name, name)
         if other != name:
             raise ValueError(
                 f"The column {column!r} holds both {other!r} and {name!r}. If they mean the same, "
