@@ -22,7 +22,7 @@ from hetlab.core.scores import Propensity
 from hetlab.core.splitting import independent_units, random_folds, split_study
 from hetlab.core.study import Study
 from hetlab.core.variance import cluster_correction, describe_variance
-from hetlab.learners import resolve
+from hetlab.learners import resolve_nuisances
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -61,8 +61,8 @@ class CausalTree:
     n_folds
         The number of folds for pruning, for cross-fitting scores, and for ``oof_cate_``.
     outcome_model, propensity_model
-        Learners for the scores. The defaults are random forests. An ``outcome_model`` asks for
-        scores even in a simple experiment.
+        Learners for the scores, as in :func:`aipw`. An ``outcome_model`` asks for scores even in a
+        simple experiment.
 
     Attributes
     ----------
@@ -185,14 +185,9 @@ class CausalTree:
             overlap = Propensity(study.propensity)
             y, arms = study.y - np.median(study.y), 1 - study.d.astype(int)
         else:
-            from hetlab.learners.forest import RandomForest
-
             folds, arms = np.full(study.n, -1), np.zeros(study.n, dtype=int)
             folds[rows] = self._folds(rows, self.n_folds, rng)
-            # Scores divide by the propensity, so its forest is smoother.
-            smooth = RandomForest(min_samples_leaf=int(np.sqrt(len(rows))) // 2 + 5)
-            propensity = smooth if self.propensity_model is None else self.propensity_model
-            models = resolve(self.outcome_model, "forest"), resolve(propensity)
+            models = resolve_nuisances(self.outcome_model, self.propensity_model)
             fit = fit_nuisances(
                 study, folds, *models, by_arm=True, seed=self._seed, n_jobs=self.n_jobs
             )

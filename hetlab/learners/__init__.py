@@ -18,9 +18,9 @@ NAMED = {
 }
 
 
-def resolve(learner: Any, default: str = "boosted_lasso") -> Any:
+def resolve(learner: Any) -> Any:
     """Turn a name, or None, into a learner. Only then are numba and xgboost imported."""
-    learner = default if learner is None else learner
+    learner = "boosted_lasso" if learner is None else learner
     if not isinstance(learner, str):
         return learner
     require_choice("A default learner", learner, NAMED)
