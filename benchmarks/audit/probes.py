@@ -1,7 +1,7 @@
 """What is asked of each method, and how each answer is scored."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -22,6 +22,7 @@ RANDOMIZED = tuple(name for name, design in DESIGNS.items() if not design.confou
 CHOSEN = tuple(name for name in CONTINUOUS if DESIGNS[name].assignment == "complete")
 # Repetitions. The slow methods are those that fit many learners or trees in each.
 FAST, SLOW = 500, 200
+FOR_BANDS = dict.fromkeys(THREE[:2], 1000)
 TREATED = {"target": "treated"}
 Scores = Iterator[Score]
 
@@ -34,13 +35,11 @@ class Probe:
     effects: tuple[bool, ...] = (True,)
     count: int = FAST
     designs: tuple[str, ...] = tuple(DESIGNS)
-    # Bands and families of tests get 1,000 repetitions in the first two designs.
-    is_doubled: bool = False
+    # Designs that get more repetitions than the rest.
+    more: Mapping[str, int] = field(default_factory=dict)
 
     def repetitions(self, name: str) -> int:
-        return (
-            1000 if self.is_doubled and name in THREE[:2] else self.count * (name in self.designs)
-        )
+        return self.more.get(name, self.count * (name in self.designs))
 
 
 def average(
@@ -236,7 +235,7 @@ PROBES = {
     "aipw, on the treated": Probe(partial(average, hl.aipw, False, SEEDED | TREATED), count=SLOW),
     "dml": Probe(partial(average, hl.dml, False, SEEDED)),
     "tmle": Probe(partial(average, hl.tmle, False, SEEDED)),
-    "subgroup_effects": Probe(partial(subgroups, True), BOTH, is_doubled=True),
+    "subgroup_effects": Probe(partial(subgroups, True), BOTH, more=FOR_BANDS),
     "subgroup_effects, adjusted": Probe(partial(subgroups, False), count=SLOW),
     "generic_ml": Probe(generic_ml, BOTH, SLOW, THREE),
     "CausalTree": Probe(causal_tree),
@@ -245,25 +244,25 @@ PROBES = {
     "RLearner": Probe(partial(learner, hl.RLearner), count=SLOW),
     "DRLearner": Probe(partial(learner, hl.DRLearner), count=SLOW),
     "compare_models": Probe(comparison, NULL, SLOW, THREE),
-    "BARTLearner": Probe(bart, count=SLOW, designs=THREE),
+    "BARTLearner": Probe(bart, count=SLOW, designs=THREE, more={"100 clusters": FAST}),
     "marginal_effects, local IV": Probe(partial(marginal, "local_iv"), BOTH, designs=CHOSEN),
     "marginal_effects, normal": Probe(partial(marginal, "normal"), BOTH, designs=CHOSEN),
     "rate, of a column": Probe(rate_of_column, count=SLOW),
-    "rate, of a model": Probe(rate_of_model, NULL, SLOW, is_doubled=True),
+    "rate, of a model": Probe(rate_of_model, NULL, SLOW, more=FOR_BANDS),
     "PolicyTree": Probe(partial(policy, hl.PolicyTree), NULL, SLOW),
     "BudgetRule": Probe(partial(policy, hl.BudgetRule), NULL, SLOW, THREE),
-    "quantile_regression": Probe(quantile_regression, BOTH, FAST, CONTINUOUS, is_doubled=True),
+    "quantile_regression": Probe(quantile_regression, BOTH, FAST, CONTINUOUS, more=FOR_BANDS),
     "quantile_effects": Probe(
-        partial(quantile_effects, True), BOTH, FAST, CONTINUOUS, is_doubled=True
+        partial(quantile_effects, True), BOTH, FAST, CONTINUOUS, more=FOR_BANDS
     ),
-    "quantile_effects, mass point": Probe(mass_point, designs=CONTINUOUS, is_doubled=True),
+    "quantile_effects, mass point": Probe(mass_point, designs=CONTINUOUS, more=FOR_BANDS),
     "quantile_effects, weighted": Probe(
         partial(quantile_effects, False), count=SLOW, designs=CONTINUOUS
     ),
     "individual_intervals": Probe(individuals, count=SLOW),
     "oaxaca_blinder": Probe(oaxaca),
     "decompose_distribution, logit": Probe(
-        partial(decomposition, "logit"), BOTH, FAST, CONTINUOUS, is_doubled=True
+        partial(decomposition, "logit"), BOTH, FAST, CONTINUOUS, more=FOR_BANDS
     ),
     "decompose_distribution, quantile": Probe(
         partial(decomposition, "quantile"), BOTH, SLOW, THREE
