@@ -108,7 +108,9 @@ class _Forecast:
 
     def margin(self, level: float) -> Floats:
         needed = level * (self.cumulative[-1] + self.weight) * (1 - 1e-12)
-        return self.spread * np.r_[self.errors, np.inf][np.searchsorted(self.cumulative, needed)]
+        error = np.r_[self.errors, np.inf][np.searchsorted(self.cumulative, needed)]
+        # With a discrete outcome, many effects lie on the very edge: rounding must not lose them.
+        return self.spread * error * (1 + 1e-12)
 
     def chance_beyond(self, distance: Floats) -> Floats:
         smaller = np.r_[0, self.cumulative][np.searchsorted(self.errors, distance / self.spread)]

@@ -54,3 +54,15 @@ def test_too_few_clusters_give_infinite_intervals_and_say_so():
     assert np.isinf(result.tidy()["conf_high"]).all()
     assert "infinite in 600 rows: too few comparable clusters" in repr(result)
     assert np.isfinite(result.tidy(0.5)["conf_high"]).all()
+
+
+def test_effects_on_the_edge_of_their_intervals_are_covered():
+    shares = []
+    for seed in range(10):
+        frame = hl.simulate.experiment(1000, random_state=seed).frame.eval("y = 1.0 * (x5 > 2)")
+        study = hl.Study(frame, "y", "d", ["x1"], propensity=0.5)
+        rows = hl.individual_intervals(study, random_state=0).tidy()
+        # The treatment does nothing, so no interval should miss zero by a hair.
+        shares.append(np.mean(rows["conf_low"].between(1e-300, 1e-13)))
+        shares.append(np.mean(rows["conf_high"].between(-1e-13, -1e-300)))
+    assert max(shares) == 0
