@@ -171,6 +171,8 @@ def busy_share(seconds: float = 0.3) -> float:
 
 
 def interrupts() -> None:
+    # A job that a shell starts in the background would otherwise ignore the signal.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     frame, rows = survey(200_000), {}
     jobs = JOBS | {
         "aipw, scikit-learn's network": function(hl.aipw, {}, outcome_model=MLPRegressor()),

@@ -60,7 +60,8 @@ class Regression:
         several outcomes, the result has a column for each.
         """
         contrasts = self.padded(contrasts)
-        influence, df = self.corrected_influence(contrasts, variance)
+        influence = self.corrected_influence(contrasts, variance)
+        df = self.degrees_of_freedom(influence, variance)
         by_cluster = membership(self.clusters)
         squares = [
             np.sum((by_cluster @ (self.residuals.T * column).T) ** 2, axis=0)
@@ -70,32 +71,33 @@ class Regression:
         estimate[contrasts[:, self.aliased].any(axis=1)] = np.nan
         return StudentT(estimate, np.sqrt(squares), (np.ones_like(estimate).T * df).T)
 
-    def corrected_influence(
-        self, contrasts: Floats, variance: str | None = None
-    ) -> tuple[Floats, Floats]:
-        """Return the influence, enlarged to offset the shrinkage of residuals, and its df."""
+    def corrected_influence(self, contrasts: Floats, variance: str | None = None) -> Floats:
+        """Return the influence, enlarged to offset the shrinkage of residuals."""
         n, n_clusters = len(self.weights), int(self.clusters.max()) + 1
-        residual_df = n - self.n_parameters
-        if residual_df < 1:
+        if n <= self.n_parameters:
             raise ValueError(
                 f"{n:,} rows are too few for a regression with {self.n_parameters:,} coefficients, "
                 "stratum effects included. Use fewer covariates or more data."
             )
-        influence, variance = self.influence(contrasts), variance or self.correction
-        df = np.full(len(contrasts), float(n_clusters - 1 if variance == "CR1" else residual_df))
         if variance in ("HC1", "CR1"):
-            influence *= np.sqrt(n_clusters / (n_clusters - 1) * (n - 1) / residual_df)
-        else:
-            influence = self.leverage.correct(influence, variance)
-            if variance != "HC2":
-                df = self.leverage.degrees_of_freedom(influence)
-        return influence, df
+            factor = n_clusters / (n_clusters - 1) * (n - 1) / (n - self.n_parameters)
+            return self.influence(contrasts) * np.sqrt(factor)
+        return self.leverage.correct(self.influence(contrasts), variance or self.correction)
+
+    def degrees_of_freedom(self, corrected: Floats, variance: str | None = None) -> Floats:
+        """Return the degrees of freedom for each column of a corrected influence."""
+        if variance in ("HC1", "HC2"):
+            return np.full(corrected.shape[1], float(len(corrected) - self.n_parameters))
+        if variance == "CR1":
+            return np.full(corrected.shape[1], float(self.clusters.max()))
+        return self.leverage.degrees_of_freedom(corrected)
 
     def cluster_scores(
         self, contrasts: Floats, variance: str | None = None
     ) -> tuple[Floats, Floats]:
         """Return each cluster's part in each contrast's error, and the degrees of freedom."""
-        influence, df = self.corrected_influence(contrasts, variance)
+        influence = self.corrected_influence(contrasts, variance)
+        df = self.degrees_of_freedom(influence, variance)
         return sum_by(self.clusters, influence * self.residuals[:, None]), df
 
     def corrected_basis(self) -> Floats:

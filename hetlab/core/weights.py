@@ -51,7 +51,7 @@ def unconfounding_weights(study: Study) -> tuple[Floats, list[str]]:
 def comparison_df(study: Study, weights: Floats) -> float:
     """Return Bell and McCaffrey's degrees of freedom for a weighted comparison of the arms."""
     fit = regress(study.d[:, None], study.y, weights, study.clusters, study.strata)
-    return float(fit.corrected_influence(FIRST_COEFFICIENT)[1][0])
+    return float(fit.infer(FIRST_COEFFICIENT).df[0])
 
 
 def population_weights(study: Study, target: str) -> Floats:

@@ -93,7 +93,7 @@ def weighted_arms(
         x = np.column_stack([np.ones(study.n), x - np.average(x, axis=0, weights=population)])
         calibration = regress(x[is_in], y, weights[is_in], own_units)
         corrected = np.zeros((study.n, 1))
-        corrected[is_in] = calibration.corrected_influence(FIRST_COEFFICIENT)[0]
+        corrected[is_in] = calibration.corrected_influence(FIRST_COEFFICIENT)
 
         def scores(thresholds: Floats) -> Floats:
             below = 1.0 * (study.y[:, None] <= thresholds)

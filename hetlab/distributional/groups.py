@@ -91,7 +91,7 @@ class Groups:
         """Return the degrees of freedom of a comparison of the groups at equal covariates."""
         x, units = self.control.x, self.control.units
         fit = regress(np.column_stack([self.treated.rows, x]), x[:, 0], self.weights, units)
-        return float(fit.corrected_influence(FIRST_COEFFICIENT)[1][0])
+        return float(fit.infer(FIRST_COEFFICIENT).df[0])
 
     def support(self, model: Group, population: Group) -> tuple[pd.DataFrame, list[str]]:
         """Report where one group's model must extrapolate to the other group's covariates."""

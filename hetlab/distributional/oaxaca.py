@@ -87,7 +87,7 @@ def oaxaca_blinder(study: Study, *, reference: str = "control") -> MeanDecomposi
     b0, b1 = (
         _stack(
             contrasts @ g.ols.coefficients,
-            g.totals(g.ols.corrected_influence(contrasts)[0] * g.ols.residuals[:, None]),
+            g.totals(g.ols.corrected_influence(contrasts) * g.ols.residuals[:, None]),
         )
         for g in both
     )

@@ -171,7 +171,8 @@ def _uncertainty(lines: Lines, contrasts: Floats) -> tuple[Floats, Floats]:
     """Return each contrast's covariance over the levels, and its degrees of freedom at each."""
     ols, indices = lines.ols, range(len(lines.levels))
     directions = contrasts @ lines.to_coefficients
-    influence, design_df = ols.corrected_influence(contrasts)
+    influence = ols.corrected_influence(contrasts)
+    design_df = ols.degrees_of_freedom(influence)
     rows, is_clustered = ols.corrected_basis(), has_groups(ols.clusters)
     # Where a few rows are fitted exactly, the others stand in for their noise, as in CR2.
     seen = np.linalg.norm(rows @ directions.T, axis=0)
