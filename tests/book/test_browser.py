@@ -54,7 +54,9 @@ def address(site):
 @pytest.fixture(scope="module")
 def browser():
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM)
+        # Routing requests through the test would also block them, but it turns off the cache.
+        offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=[offline])
 
 
 @pytest.fixture
@@ -64,11 +66,11 @@ def faults():
 
 @pytest.fixture(params=[1280, 390])
 def page(request, browser, address, faults):
-    """A tab that records errors in ``faults``, and refuses requests beyond the site."""
+    """A tab that records errors, and requests beyond the site, in ``faults``."""
 
-    def refuse(route):
-        faults.append(f"outside request: {route.request.url}")
-        route.abort()
+    def record_outside(sent):
+        if not sent.url.startswith((address, "data:", "blob:")):
+            faults.append(f"outside request: {sent.url}")
 
     def record_error(message):
         if message.type == "error":
@@ -76,7 +78,7 @@ def page(request, browser, address, faults):
 
     viewport = {"width": request.param, "height": 900}
     with browser.new_context(base_url=address, viewport=viewport) as context:
-        context.route(lambda url: not url.startswith(address), refuse)
+        context.on("request", record_outside)
         tab = context.new_page()
         tab.on("console", record_error)
         tab.on("pageerror", lambda error: faults.append(f"script error: {error}"))
@@ -97,11 +99,11 @@ def open_menu(page):
     expect(menu).to_be_in_viewport()
 
 
-def test_every_page_is_sound_and_its_menu_opens(site, page, faults):
-    found = {}
+def test_every_other_page_is_sound_and_its_menu_opens(site, page, faults):
+    found, visited_below = {}, {f"lectures/{lecture}.html" for lecture in LECTURES}
     for path in pages(site):
         name = path.relative_to(site).as_posix()
-        if name == "index.html":  # Only a redirect.
+        if name == "index.html" or name in visited_below:  # The first is only a redirect.
             continue
         visit(page, name)
         page.evaluate(UNFOLD)
@@ -138,7 +140,7 @@ def serious_violations(page):
 
 
 @pytest.mark.parametrize("lecture", LECTURES)
-def test_a_lecture_unfolds_and_is_accessible_in_both_themes(page, lecture):
+def test_a_lecture_is_sound_unfolds_and_is_accessible_in_both_themes(page, lecture, faults):
     """These checks share one visit, since typesetting a lecture takes seconds."""
     page.emulate_media(color_scheme="light", reduced_motion="reduce")
     visit(page, f"lectures/{lecture}.html")
@@ -153,8 +155,19 @@ def test_a_lecture_unfolds_and_is_accessible_in_both_themes(page, lecture):
     page.evaluate(UNFOLD)
     # The theme needs this long to give the keyboard a way into newly shown scrolling boxes.
     page.wait_for_timeout(1000)
+    # This comes before axe, whose own requests for style sheets would count as faults.
+    assert faults + page.evaluate(FAULTS) == []
     for scheme in ("light", "dark"):
         page.emulate_media(color_scheme=scheme)
         expect(page.locator("html")).to_have_attribute("data-theme", scheme)
         page.wait_for_function("!document.getAnimations().length")
         assert serious_violations(page) == []
+    open_menu(page)
+
+
+def test_an_outside_request_would_be_noticed(page, faults):
+    visit(page, "book/index.html")
+    # The same server under another name, which the browser is told not to resolve.
+    elsewhere = page.url.replace("127.0.0.1", "localhost")
+    page.evaluate("address => fetch(address).catch(() => {})", elsewhere)
+    assert f"outside request: {elsewhere}" in faults
