@@ -1,8 +1,9 @@
-# Each target creates .venv when it is missing. All you need is Python 3.11 or later.
+# Any Python will do to install uv, which then gets the one that .python-version names.
 PYTHON ?= python3
 # The site goes to $(BUILD)/_build/html.
 BUILD ?= .
 
+UV := .venv-uv/bin/uv
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 COLAB := .venv-colab
@@ -51,23 +52,26 @@ audit: $(PEERS)/.installed
 	$(if $(FORCE),rm -f benchmarks/audit/saved/$(ONLY)*)
 	$(PEERS)/bin/python -m benchmarks.audit $(ONLY)
 
-$(BIN)/uv:
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet uv
+# Run outside this folder: here pyenv would read .python-version, and fail if it lacks that one.
+$(UV):
+	cd / && $(PYTHON) -m venv "$(CURDIR)/.venv-uv"
+	.venv-uv/bin/pip install --quiet uv
 
-$(INSTALLED): requirements.txt pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps -r requirements.txt -e .
+# Whoever makes .venv anew, with any Python, rewrites pyvenv.cfg.
+$(INSTALLED): .python-version requirements.txt pyproject.toml $(wildcard .venv/pyvenv.cfg) | $(UV)
+	$(UV) venv --quiet --clear
+	$(UV) pip install --quiet --python $(BIN)/python --no-deps -r requirements.txt -e .
 	touch $@
 
-$(COLAB)/.installed: tests/book/colab-requirements.txt | $(BIN)/uv
+$(COLAB)/.installed: tests/book/colab-requirements.txt | $(UV)
 	rm -rf $(COLAB)
 	micromamba create --quiet --yes --prefix "$(CURDIR)/$(COLAB)" --channel conda-forge python=3.13 pip
-	$(BIN)/uv pip install --quiet --no-config --python $(COLAB)/bin/python -r $<
+	$(UV) pip install --quiet --no-config --python $(COLAB)/bin/python -r $<
 	touch $@
 
-$(PEERS)/.installed: benchmarks/peers-requirements.txt pyproject.toml | $(BIN)/uv
-	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(PEERS)
-	$(BIN)/uv pip install --quiet --python $(PEERS)/bin/python -r $< -e .
+$(PEERS)/.installed: benchmarks/peers-requirements.txt .python-version pyproject.toml | $(UV)
+	$(UV) venv --quiet --clear $(PEERS)
+	$(UV) pip install --quiet --python $(PEERS)/bin/python -r $< -e .
 	touch $@
 
 $(R_PEERS)/.installed:
