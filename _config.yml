@@ -31,7 +31,6 @@ sphinx:
       - myst_nb
       - sphinx.ext.autodoc
       - sphinx.ext.autosummary
-      - sphinx.ext.githubpages
       - sphinx.ext.napoleon
       - sphinx.ext.viewcode
       - sphinx_book_theme

@@ -19,32 +19,35 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 90
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v7
         with:
-          python-version: "3.11"
+          python-version-file: .python-version
       - name: Lint, test and build
         run: .ci/run
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-pages-artifact@v5
         with:
-          name: site
           path: _build/html
-          include-hidden-files: true # .nojekyll
+      - uses: actions/upload-artifact@v7
+        with:
+          name: notebooks
+          path: _build/html/notebooks
 
-  publish:
+  # Colab opens a notebook from a branch, and cannot open one from the site.
+  notebooks:
     if: github.ref == 'refs/heads/main'
     needs: build
     runs-on: ubuntu-24.04
     permissions:
       contents: write
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
-          name: site
-      # Colab opens notebooks from a branch, so the site is published as one.
-      - name: Replace the gh-pages branch
+          name: notebooks
+          path: notebooks
+      - name: Replace the notebooks on the gh-pages branch
         env:
           GH_TOKEN: ${{ github.token }}
         run: |
@@ -55,3 +58,17 @@ jobs:
             -c user.email="$GITHUB_ACTOR_ID+$GITHUB_ACTOR@users.noreply.github.com" \
             commit --quiet --message "Publish $GITHUB_SHA"
           git push --force "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" gh-pages
+
+  site:
+    if: github.ref == 'refs/heads/main'
+    needs: notebooks
+    runs-on: ubuntu-24.04
+    permissions:
+      pages: write
+      id-token: write
+    environment:
+      name: github-pages
+      url: ${{ steps.deployment.outputs.page_url }}
+    steps:
+      - id: deployment
+        uses: actions/deploy-pages@v5
