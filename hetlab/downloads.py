@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
+# A busy server answers 503, and has usually recovered a few seconds later.
+RETRIES = 3
+
 
 @dataclass(frozen=True)
 class Download:
@@ -58,7 +61,8 @@ def fetch(name: str) -> Path:
     path, url = folder / download.filename, download.folder_url + download.filename
     if is_downloaded(name):
         return path
-    store = _pooch().Pooch(folder, download.folder_url, {download.filename: download.sha256})
+    registry = {download.filename: download.sha256}
+    store = _pooch().Pooch(folder, download.folder_url, registry, retry_if_failed=RETRIES)
     try:
         # pooch saves a file that only its owner can read, which would spoil a shared folder.
         Path(store.fetch(download.filename)).chmod(0o644)

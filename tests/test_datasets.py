@@ -2,6 +2,7 @@ import hashlib
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,14 +12,24 @@ CONTENT = b"a small stand-in for a data file"
 
 
 @pytest.fixture
-def served(tmp_path, monkeypatch):
+def refusals():
+    """The statuses with which the server answers, before it serves the file."""
+    return []
+
+
+@pytest.fixture
+def served(tmp_path, monkeypatch, refusals):
     """Serve one file on localhost as the only download; give its path there and in the cache."""
     source, cache = tmp_path / "server" / "file.csv", tmp_path / "cache" / "file.csv"
     source.parent.mkdir()
     source.write_bytes(CONTENT)
-    server = ThreadingHTTPServer(
-        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=source.parent)
-    )
+
+    class Handler(SimpleHTTPRequestHandler):
+        def do_GET(self):
+            return self.send_error(refusals.pop()) if refusals else super().do_GET()
+
+    server = ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=source.parent))
+    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda seconds: None))
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     url = f"http://127.0.0.1:{server.server_port}/"
     download = downloads.Download("file.csv", url, hashlib.sha256(CONTENT).hexdigest())
@@ -34,6 +45,16 @@ def test_a_download_is_cached(served):
     assert not datasets.is_downloaded("pkh")
     datasets.fetch_downloads()
     source.unlink()
+    datasets.fetch_downloads()
+    assert cache.read_bytes() == CONTENT
+
+
+def test_a_busy_server_is_asked_again_but_not_for_ever(served, refusals):
+    _, cache = served
+    refusals += [503] * 6
+    with pytest.raises(OSError, match="could not be downloaded"):
+        datasets.fetch_downloads()
+    assert refusals == [503] * 2
     datasets.fetch_downloads()
     assert cache.read_bytes() == CONTENT
 
