@@ -23,7 +23,7 @@ LAYERS = [
 
 
 def test_heavy_libraries_load_only_when_needed():
-    heavy = {"numba", "xgboost", "statsmodels", "pooch", "matplotlib", "stochtree"}
+    heavy = {"numba", "xgboost", "statsmodels", "pooch", "matplotlib", "seaborn", "stochtree"}
     code = "import sys, hetlab; print(*sys.modules)"
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
@@ -46,8 +46,8 @@ def test_layers_import_one_way(layer):
     own = {name for name in names if name.split(".")[0] == "hetlab"}
     assert {name.split(".")[1] for name in own} <= set(LAYERS[: LAYERS.index(layer) + 1])
     assert not [name for name in own if "._" in name]
-    draws = {name for name in names if name.startswith("matplotlib")} - {"matplotlib.axes.Axes"}
-    assert bool(draws) == (layer == "plots")
+    draws = {name for name in names if name.startswith(("matplotlib", "seaborn"))}
+    assert bool(draws - {"matplotlib.axes.Axes"}) == (layer == "plots")
 
 
 def test_every_folder_is_a_layer():

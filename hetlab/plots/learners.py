@@ -7,6 +7,7 @@ import matplotlib as mpl
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import seaborn as sns
 from matplotlib.axes import Axes
 
 from hetlab.plots import COLOURS, GREY, STYLE, as_text
@@ -48,24 +49,20 @@ def group_panels(tidy: pd.DataFrame) -> np.ndarray:
 @mpl.rc_context(STYLE)
 def pairs(frame: pd.DataFrame, label: str) -> np.ndarray:
     """Draw each column's histogram, and below them each pair of columns with its correlation."""
-    size, correlations = frame.shape[1], frame.corr().to_numpy()
-    shown = frame.iloc[:: math.ceil(len(frame) / MAX_POINTS)]
-    side = min(7.5, 2 + 1.4 * size)
-    figure, axes = plt.subplots(size, size, figsize=(side, 0.9 * side), squeeze=False, sharex="col")
-    for (i, j), ax in np.ndenumerate(axes):
-        if i == j:
-            ax.hist(frame.iloc[:, i].dropna(), bins=30, color=COLOURS[i % len(COLOURS)])
-            ax.set_yticks([])
-        elif i > j:
-            ax.plot(shown.iloc[:, j], shown.iloc[:, i], ".", color=GREY, alpha=0.3, markersize=2)
-            ax.set_title(f"r = {correlations[i, j]:.2f}", fontsize="small", pad=2)
-        ax.set_visible(i >= j)
-        ax.tick_params(labelsize="small", labelleft=j == 0)
-    for k, name in enumerate(frame.columns):
-        axes[-1, k].set_xlabel(as_text(name))
-        axes[k, 0].set_ylabel(as_text(name))
-    figure.supxlabel(as_text(label), fontsize="medium")
-    return axes
+    frame = frame.rename(columns=as_text).reset_index(drop=True)
+    grid = sns.pairplot(
+        frame.iloc[:: math.ceil(len(frame) / MAX_POINTS)],
+        corner=True,
+        height=min(7.5, 2 + 1.4 * frame.shape[1]) / frame.shape[1],
+        plot_kws={"color": GREY, "alpha": 0.3, "s": 5, "linewidth": 0},
+        diag_kws={"bins": 30, "linewidth": 0},
+    )
+    correlations = frame.corr().to_numpy()
+    for i, j in zip(*np.tril_indices_from(correlations, -1), strict=True):
+        grid.axes[i, j].set_title(f"r = {correlations[i, j]:.2f}", fontsize="small", pad=2)
+    grid.figure.supxlabel(as_text(label), fontsize="medium")
+    grid.tight_layout()
+    return grid.axes
 
 
 @mpl.rc_context(STYLE)
