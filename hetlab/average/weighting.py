@@ -129,7 +129,7 @@ def _design_variance(study: Study, scores: Floats) -> tuple[float, float, str]:
     variance += _between(sums.sum(axis=1)[is_small], shares[is_small], scores.sum())
     df = np.inf
     if study.is_clustered or is_small.any():
-        available = np.sum(n_units[~is_small] - 2) + max(is_small.sum() - 1, 0)
+        available = np.sum(n_units[~is_small] - 2) + max(int(is_small.sum()) - 1, 0)
         df = max(1.0, available * max(2.0, effective_count(sizes)) / len(sizes))
     return variance, df, "Conservative standard errors for complete assignment"
 

@@ -1,5 +1,6 @@
 """Bayesian additive regression trees as a T- or S-learner (Chipman et al. 2010; Hill 2011)."""
 
+import importlib.util
 import warnings
 from dataclasses import dataclass
 from functools import partial
@@ -150,6 +151,10 @@ class BARTLearner(EffectModel):
         )
 
     def _fit(self, study: Study, rng: np.random.Generator) -> None:
+        if importlib.util.find_spec("stochtree") is None:
+            raise ModuleNotFoundError(
+                "BARTLearner needs stochtree, which hetlab installs on Python 3.13 and 3.14 only."
+            )
         require_choice("kind", self.kind, ("t", "s"))
         for name, (least, most) in RANGES.items():
             require_count(name, getattr(self, name), least, most)

@@ -9,13 +9,11 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import Any
 
 from joblib import Parallel, delayed
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
-
-Result = TypeVar("Result")
 
 # Worker processes take about two seconds to start, which a shorter job cannot win back.
 WORTH_PROCESSES_SECONDS = 5.0
@@ -31,7 +29,7 @@ def is_quiet() -> bool:
     return os.environ.get("HETLAB_QUIET", "") not in ("", "0")
 
 
-def run_tasks(
+def run_tasks[Result](
     function: Callable[[Any], Result],
     tasks: Sequence[Any],
     *,
@@ -98,13 +96,13 @@ def stop_if_abandoned() -> None:
         raise InterruptedError("The job was abandoned.")
 
 
-def with_progress(items: Iterable[Result], label: str, total: int) -> Iterable[Result]:
+def with_progress[Result](items: Iterable[Result], label: str, total: int) -> Iterable[Result]:
     """Show a progress bar, if going through the items takes more than a moment."""
     delay = SHOW_PROGRESS_AFTER_SECONDS
     return tqdm(items, label, total, leave=False, disable=is_quiet(), delay=delay)
 
 
-def _on_one_core(function: Callable[[Any], Result], task: Any, job: uuid.UUID) -> Result:
+def _on_one_core[Result](function: Callable[[Any], Result], task: Any, job: uuid.UUID) -> Result:
     outer, _worker.job = getattr(_worker, "job", None), job
     try:
         with one_core():

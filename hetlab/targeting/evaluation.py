@@ -108,7 +108,7 @@ def rate(
         else:
             values = coarsened(refit(rule, training, seed).predict(held_out.frame), study.y.std())
         rankings.append(Ranking(judging.scores, values, held_out.weights))
-        if (tied := np.bincount(rankings[-1].ties).max()) > held_out.n / 2:
+        if (tied := int(np.bincount(rankings[-1].ties).max())) > held_out.n / 2:
             whose = f"The rule {name!r}" if len(rules) > 1 else "The rule"
             notes.append(f"{whose} is flat: it ties {counted(tied, 'row')} of {held_out.n:,}.")
 

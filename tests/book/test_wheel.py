@@ -32,13 +32,21 @@ def test_wheel_holds_the_whole_package_and_nothing_else(wheel):
 
 def test_metadata_is_complete_and_needs_none_of_the_book_tools(installed):
     distribution = PathDistribution(next(installed.glob("hetlab-*.dist-info")))
-    assert distribution.metadata["Requires-Python"] == ">=3.11"
+    assert distribution.metadata["Requires-Python"] == ">=3.13"
     assert distribution.metadata["License-Expression"] == "MIT"
     assert "Permission is hereby granted" in distribution.read_text("licenses/LICENSE")
     book_tools = tomllib.loads((ROOT / "pyproject.toml").read_text())["dependency-groups"]["dev"]
     required = {Requirement(line).name for line in distribution.requires}
     assert "scikit-learn" in required
     assert required.isdisjoint(Requirement(line).name for line in book_tools)
+
+
+@pytest.mark.parametrize("python", ["3.13", "3.14", "3.15"])
+def test_stochtree_is_required_only_where_it_has_a_wheel(installed, python):
+    requires = PathDistribution(next(installed.glob("hetlab-*.dist-info"))).requires
+    (stochtree,) = (Requirement(line) for line in requires if line.startswith("stochtree"))
+    versions = {"python_version": python, "python_full_version": f"{python}.0"}
+    assert stochtree.marker.evaluate(versions) == (python != "3.15")
 
 
 def test_readme_example_runs_from_the_wheel(installed, tmp_path):

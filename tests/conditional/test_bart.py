@@ -1,4 +1,5 @@
 import pickle
+import sys
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -85,7 +86,7 @@ def test_poor_chains_speak_up_and_can_be_seen():
 
 @pytest.mark.filterwarnings("ignore:For this average")
 def test_workers_and_pickling_change_nothing_but_burn_in_does(monkeypatch):
-    study = hl.simulate.experiment(300, n_clusters=30, noise=0.3, random_state=0)
+    study = hl.simulate.experiment(300, n_clusters=30, random_state=0)
     expected = hl.BARTLearner(**SHORT, n_jobs=1).fit(study)
     monkeypatch.setattr(parallel, "WORTH_PROCESSES_SECONDS", 0.0)
     for model in (
@@ -96,7 +97,19 @@ def test_workers_and_pickling_change_nothing_but_burn_in_does(monkeypatch):
     assert not np.array_equal(
         hl.BARTLearner(**SHORT, n_burn_in=0).fit(study).draws(), expected.draws()
     )
-    assert np.corrcoef(expected.oof_cate_, study.frame["tau"])[0, 1] > 0.2
+
+
+@pytest.mark.filterwarnings("ignore:For this average")
+def test_held_out_effects_follow_the_truth():
+    study = hl.simulate.experiment(300, n_clusters=30, random_state=0)
+    model = hl.BARTLearner(n_chains=2, n_draws=50, random_state=0).fit(study)
+    assert np.corrcoef(model.oof_cate_, study.frame["tau"])[0, 1] > 0.2
+
+
+def test_without_stochtree_it_says_what_it_needs(monkeypatch):
+    monkeypatch.setitem(sys.modules, "stochtree", None)
+    with pytest.raises(ModuleNotFoundError, match=r"^BARTLearner needs stochtree.*3\.14 only\.$"):
+        hl.BARTLearner().fit(hl.simulate.experiment(100, random_state=0))
 
 
 @pytest.mark.parametrize(
