@@ -25,8 +25,20 @@ ORDER = np.random.default_rng(0).permutation(400)
 
 
 @cache
-def usual(method, seed=0):
-    return numbers(method, declare(clean()), random_state=seed)
+def usual(method):
+    return numbers(method, declare(clean()))
+
+
+def vivid():
+    """Effects of -4 and 8, which stand far above anything that a seed can do to an estimate."""
+    frame = clean()
+    frame["y"] += frame["d"] * np.where(frame["x1"] > 0, 8, -4)
+    return frame.assign(x3=frame["x1"])
+
+
+@cache
+def unchanged(method, seed):
+    return numbers(method, declare(vivid()), random_state=seed)
 
 
 def assert_equivalent(method, changed):
@@ -34,14 +46,20 @@ def assert_equivalent(method, changed):
     if method not in RANDOM:
         found = changed(0)
         np.testing.assert_allclose(
-            found, usual(method).loc[found.index, found.columns], rtol=1e-8, atol=1e-8
+            found, unchanged(method, 0).loc[found.index, found.columns], rtol=1e-8, atol=1e-8
         )
         return
     # Seeds move a random method too. The change must move it no further than they do.
-    before = np.array([usual(method, seed)["estimate"] for seed in range(6)])
-    after = np.array([changed(seed)["estimate"] for seed in range(6, 10)])
-    shift = np.mean((after.mean(axis=0) - before.mean(axis=0)) ** 2)
-    assert shift <= 9 * (1 / 6 + 1 / 4) * np.var(before, axis=0, ddof=1).mean() + 1e-16
+    before = np.array([unchanged(method, seed)["estimate"] for seed in range(6)])
+    after = np.array([changed(seed)["estimate"] for seed in range(6, 10)]).mean(axis=0)
+    allowed = 9 * (1 / 6 + 1 / 4) * np.var(before, axis=0, ddof=1).mean() + 1e-16
+
+    def shift(estimates):
+        return np.mean((estimates - before.mean(axis=0)) ** 2)
+
+    assert shift(after) <= allowed
+    for wrong in (0 * after, 1.8 * after, after / 1.8, -after):
+        assert shift(wrong) > allowed, "seeds move this method too far for the check to tell"
 
 
 @pytest.mark.parametrize("method", taking("n_jobs"))
@@ -60,7 +78,7 @@ def test_labels_and_the_frames_layout_change_nothing(method):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_row_order_and_covariate_order(method):
-    study = declare(clean().iloc[ORDER], covariates=DESIGN["covariates"][::-1])
+    study = declare(vivid().iloc[ORDER], covariates=DESIGN["covariates"][::-1])
 
     def changed(seed):
         found = numbers(method, study, random_state=seed)
@@ -72,14 +90,14 @@ def test_row_order_and_covariate_order(method):
 # Horvitz-Thompson is the one estimator that depends on the outcome's origin.
 @pytest.mark.parametrize("method", [name for name in METHODS if name != "horvitz_thompson"])
 def test_units_and_origins(method):
-    study = declare(clean().eval("y = 1.8 * y + 32").eval("x1 = 2000 + x1 / 7"))
+    study = declare(vivid().eval("y = 1.8 * y + 32").eval("x1 = 2000 + x1 / 7"))
     assert_equivalent(method, lambda seed: numbers(method, study, random_state=seed) / 1.8)
 
 
 # A budget caps one arm only, so swapping the arms changes the question.
 @pytest.mark.parametrize("method", [name for name in METHODS if name != "BudgetRule"])
 def test_swapped_arms_change_the_sign(method):
-    study = declare(clean(), treated=0)
+    study = declare(vivid(), treated=0)
 
     def changed(seed):
         found = numbers(method, study, random_state=seed).filter(["estimate", "std_error"])
