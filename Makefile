@@ -9,7 +9,7 @@ INSTALLED := .venv/.installed
 COLAB := .venv-colab
 PEERS := .venv-peers
 R_PEERS := .venv-r
-BENCHMARKS := core generic_ml forests double_ml bart quantiles targeting scale
+BENCHMARKS := core generic_ml forests double_ml bart acic quantiles targeting scale
 
 # A progress bar would end up in the stored outputs, and nbval fails on stray stderr.
 export HETLAB_QUIET := 1

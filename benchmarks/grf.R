@@ -12,8 +12,13 @@ seconds <- system.time({
   )
   effects <- predict(forest, estimate.variance = TRUE, num.threads = threads)
 })[["elapsed"]]
+average <- grf::average_treatment_effect(forest)
+ends <- average[["estimate"]] + qnorm(c(0.025, 0.975)) * average[["std.err"]]
 
 write.csv(
-  data.frame(estimate = effects$predictions, std_error = sqrt(effects$variance.estimates), seconds),
+  data.frame(
+    estimate = effects$predictions, std_error = sqrt(effects$variance.estimates),
+    ate_low = ends[1], ate_high = ends[2], seconds
+  ),
   arguments[2], row.names = FALSE
 )
