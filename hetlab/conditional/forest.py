@@ -11,6 +11,7 @@ import pandas as pd
 
 from hetlab.conditional.projections import calibration_test, linear_projection
 from hetlab.core.arrays import Floats
+from hetlab.core.bounds import PossibleEffects, possible_effects
 from hetlab.core.crossfit import cross_fit
 from hetlab.core.estimates import Estimates
 from hetlab.core.fitting import encoded, fitted_study, fitting
@@ -127,7 +128,7 @@ class CausalForest:
         interval = "Pointwise intervals from half-samples; they ignore smoothing bias."
         return Estimates(
             pd.DataFrame({"term": "cate", "row": index}),
-            inference,
+            PossibleEffects(inference, study.y),
             self._title("effect") + (", out of bag" if frame is None else ""),
             [study.describe_sample(), interval, *notes, *self._overlap.notes],
             f"Effect on {study.outcome}",
@@ -293,7 +294,7 @@ class CausalForest:
         return fitted_study(self).d - self.propensity_
 
     def _effects(self, moments: "LocalMoments") -> Floats:
-        return moments.effects() * self._unit
+        return possible_effects(moments.effects() * self._unit, fitted_study(self).y)
 
     def _errors(self, moments: "LocalMoments") -> tuple[Floats, list[str]]:
         return np.sqrt(moments.effect_variances()) * self._unit, []

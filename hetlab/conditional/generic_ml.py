@@ -12,6 +12,7 @@ from hetlab.conditional.generic_ml_result import GenericML, LearnerResult
 from hetlab.conditional.proxy_regressions import MainSample
 from hetlab.core.adapters import suits_threads
 from hetlab.core.arrays import Floats, Integers, coarsened, recode
+from hetlab.core.bounds import possible_effects
 from hetlab.core.covariates import Covariates
 from hetlab.core.crossfit import fit_learner
 from hetlab.core.estimates import Estimates, terms
@@ -175,7 +176,8 @@ def _run_split(plan: _Plan, split: int) -> dict[str, _SplitFit]:
             ).predict(study.x, rows)
             for arm, seed in enumerate(seeds)
         )
-        fits[name] = _judge(main, rows, baseline, treated - baseline, noise, traits, plan.n_groups)
+        proxy = possible_effects(treated - baseline, study.y)
+        fits[name] = _judge(main, rows, baseline, proxy, noise, traits, plan.n_groups)
     return fits
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from hetlab.core.arrays import Floats, Integers
+from hetlab.core.bounds import possible_effects
 from hetlab.core.covariates import Covariates
 from hetlab.core.crossfit import Prediction, fit_all
 from hetlab.core.fitting import encoded, fitted_study, fitting
@@ -35,9 +36,12 @@ class EffectModel:
         return self
 
     def predict(self, frame: pd.DataFrame) -> Floats:
-        """Estimate the effect for each row of a frame, whose columns are matched by name."""
+        """Estimate the effect for each row of a frame, whose columns are matched by name.
+
+        Effects on a 0/1 outcome are kept between -1 and 1.
+        """
         x = encoded(self, frame)
-        return self._predict(x) if len(frame) else np.empty(0)
+        return possible_effects(self._predict(x), self.study_.y) if len(frame) else np.empty(0)
 
     @cached_property
     def oof_cate_(self) -> Floats:

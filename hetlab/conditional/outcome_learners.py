@@ -9,6 +9,7 @@ import pandas as pd
 from hetlab.conditional.model import EffectModel
 from hetlab.core.adapters import require_weights
 from hetlab.core.arrays import Floats
+from hetlab.core.bounds import possible_outcomes
 from hetlab.core.covariates import Covariates
 from hetlab.core.crossfit import Fitted, Prediction, fit_all
 from hetlab.core.fitting import encoded
@@ -60,7 +61,8 @@ class SLearner(EffectModel):
 
     def _outcomes(self, x: Covariates) -> Floats:
         arms = (x.plus(self._treatment, np.full(len(x.matrix), arm)) for arm in (0.0, 1.0))
-        return np.column_stack([self._model.predict(arm) for arm in arms])
+        means = np.column_stack([self._model.predict(arm) for arm in arms])
+        return possible_outcomes(means, self.study_.y)
 
     def _predict(self, x: Covariates) -> Floats:
         return np.diff(self._outcomes(x))[:, 0]
@@ -90,14 +92,17 @@ class TLearner(EffectModel):
 
     def predict_outcomes(self, frame: pd.DataFrame) -> Floats:
         """Predict each row's outcome without and with treatment, in two columns."""
-        x = encoded(self, frame)
-        return np.column_stack([model.predict(x) for model in self._models])
+        return self._outcomes(encoded(self, frame))
 
     def _fit(self, study: Study, rng: np.random.Generator) -> None:
         self._models = _by_arm(self, study, self.outcome_model, study.y, "The outcome model")
 
+    def _outcomes(self, x: Covariates) -> Floats:
+        means = np.column_stack([model.predict(x) for model in self._models])
+        return possible_outcomes(means, self.study_.y)
+
     def _predict(self, x: Covariates) -> Floats:
-        return self._models[1].predict(x) - self._models[0].predict(x)
+        return np.diff(self._outcomes(x))[:, 0]
 
 
 @dataclass(kw_only=True, eq=False)

@@ -12,6 +12,7 @@ from hetlab.conditional.model import held_out
 from hetlab.conditional.partition import Grower, Node, Sample, prune
 from hetlab.conditional.rules import describe, paths
 from hetlab.core.arrays import Floats, Integers, has_groups, recode
+from hetlab.core.bounds import PossibleEffects
 from hetlab.core.estimates import Estimates
 from hetlab.core.fitting import encoded, fitted_study, fitting
 from hetlab.core.inference import StudentT
@@ -252,7 +253,7 @@ class CausalTree:
         )
         return Estimates(
             pd.DataFrame({"term": names, "rule": rules, "rows": sizes}),
-            StudentT(*np.transpose(results)),
+            PossibleEffects(StudentT(*np.transpose(results)), study.y),
             f"Causal tree: effect of {study.treatment} on {study.outcome}",
             [f"{study.describe_sample()} {honesty}", f"{errors}.", *notes],
             f"Effect on {study.outcome}",

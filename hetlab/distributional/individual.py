@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from hetlab.core.arrays import Floats, Integers, Mask, sum_by
+from hetlab.core.bounds import PossibleEffects
 from hetlab.core.covariates import Covariates
 from hetlab.core.crossfit import Fitted, Prediction, fit_all
 from hetlab.core.estimates import Estimates
@@ -79,21 +80,21 @@ def individual_intervals(
     else:
         index, inference = frame.index, halves[0].new_rows(study.x.encoder.encode(frame))
 
-    overlap = halves[0].overlap
+    effects, overlap = PossibleEffects(inference, study.y), halves[0].overlap
     overlap.warn()
     notes = [
         study.describe_rows(),
         "Conformal intervals for each row's own effect. They cover on average over rows.",
         *overlap.notes,
     ]
-    if unbounded := int(np.isinf(inference.interval(0.95)[1]).sum()):
+    if unbounded := int(np.isinf(effects.interval(0.95)[1]).sum()):
         notes.append(
             f"The 95% interval is infinite in {counted(unbounded, 'row')}: too few comparable "
             f"{'clusters' if study.is_clustered else 'rows'} were held out. Try a lower level."
         )
     labels = pd.DataFrame({"term": "effect", "row": index.to_flat_index()})
     title = f"Individual effects of {study.treatment} on {study.outcome}"
-    return Estimates(labels, inference, title, notes, f"Individual effect on {study.outcome}")
+    return Estimates(labels, effects, title, notes, f"Individual effect on {study.outcome}")
 
 
 @dataclass(frozen=True)
