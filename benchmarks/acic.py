@@ -6,12 +6,9 @@ and none was tuned on them. The error is the RMSE of the rows' effects over the 
 deviation. The seconds pay for one sample's fit and its rows' effects.
 """
 
-import sys
+import argparse
 import warnings
-from collections.abc import Callable
-from functools import partial
 from importlib import resources
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,7 +16,9 @@ import pandas as pd
 import hetlab as hl
 from benchmarks.measure import THREADS, measure, run_in_r, show
 
-N_SAMPLES = 10
+SAMPLES = range(1, 11)
+MODELS = ["CausalForest", "BARTLearner", "StackedLearner"]
+R_PEERS = {"grf": ["grf.R"], "dbarts": ["dbarts.R", "s"]}
 
 
 def load(number: int) -> hl.Study:
@@ -33,8 +32,8 @@ def load(number: int) -> hl.Study:
     return hl.Study(frame, "y", "d", list(x))
 
 
-def with_hetlab(method: Any, study: hl.Study) -> pd.DataFrame:
-    model = method(random_state=0, n_jobs=THREADS)
+def with_hetlab(name: str, study: hl.Study, n_jobs: int) -> pd.DataFrame:
+    model = getattr(hl, name)(random_state=0, n_jobs=n_jobs)
 
     def job() -> np.ndarray:
         model.fit(study)
@@ -51,45 +50,39 @@ def with_hetlab(method: Any, study: hl.Study) -> pd.DataFrame:
     return effects.assign(ate_low=average.conf_low, ate_high=average.conf_high)
 
 
-def with_r(script: str, study: hl.Study, options: tuple[str, ...] = ()) -> pd.DataFrame:
+def with_r(name: str, study: hl.Study) -> pd.DataFrame:
+    script, *options = R_PEERS[name]
     encoded = pd.DataFrame(study.x.matrix).add_prefix("x")
     return run_in_r(script, encoded.assign(y=study.y, d=study.d), *options)
 
 
-METHODS: dict[str, Callable[[hl.Study], pd.DataFrame]] = {
-    "CausalForest": partial(with_hetlab, hl.CausalForest),
-    "BARTLearner": partial(with_hetlab, hl.BARTLearner),
-    "StackedLearner": partial(with_hetlab, hl.StackedLearner),
-    "grf": partial(with_r, "grf.R"),
-    "dbarts": partial(with_r, "dbarts.R", options=("s",)),
-}
-
-
-def scored(effects: pd.DataFrame, study: hl.Study) -> dict[str, float]:
-    truth, first = study.frame["tau"], effects.iloc[0]
+def scored(name: str, study: hl.Study, n_jobs: int) -> dict[str, float]:
+    effects = with_r(name, study) if name in R_PEERS else with_hetlab(name, study, n_jobs)
+    truth, first = study.frame["tau"].to_numpy(), effects.iloc[0]
     covers = first["ate_low"] <= truth.mean() <= first["ate_high"] if "ate_low" in first else np.nan
     return {
-        "error": np.sqrt(np.mean((effects["estimate"] - truth) ** 2)) / study.y.std(),
+        "error": np.sqrt(np.mean((effects["estimate"].to_numpy() - truth) ** 2)) / study.y.std(),
         "averages covered": float(covers),
         "seconds": first["seconds"],
     }
 
 
-def accuracy(names: list[str]) -> None:
-    studies = {number: load(number) for number in range(1, N_SAMPLES + 1)}
-    rows = {}
+def accuracy(names: list[str], samples: list[int], n_jobs: int) -> None:
+    studies, rows = {number: load(number) for number in samples}, {}
     for name in names:
-        each = pd.DataFrame({k: scored(METHODS[name](s), s) for k, s in studies.items()}).T
+        if name in MODELS:  # Compiling is not timed.
+            with_hetlab(name, hl.simulate.experiment(300, random_state=0), n_jobs)
+        each = pd.DataFrame({k: scored(name, study, n_jobs) for k, study in studies.items()}).T
         show(f"{name}, by sample", each)
-        rows[name] = each.mean() * [1, N_SAMPLES, 1]
-    show(f"ACIC 2016, over {N_SAMPLES} samples", pd.DataFrame(rows).T)
+        rows[name] = each.mean() * [1, len(studies), 1]
+    show(f"ACIC 2016, over {len(studies)} samples", pd.DataFrame(rows).T)
 
 
 if __name__ == "__main__":
+    parser, everyone = argparse.ArgumentParser(description=__doc__), [*MODELS, *R_PEERS]
+    parser.add_argument("methods", nargs="*", choices=everyone, help="by default, all")
+    parser.add_argument("--samples", nargs="+", type=int, choices=SAMPLES, default=list(SAMPLES))
+    parser.add_argument("--n-jobs", type=int, default=THREADS, help="for hetlab's models")
+    arguments = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)
-    chosen = sys.argv[1:] or list(METHODS)
-    if not set(chosen) <= set(METHODS):
-        sys.exit(f"Choose among {', '.join(METHODS)}.")
-    for method in set(chosen) - {"grf", "dbarts"}:
-        METHODS[method](hl.simulate.experiment(300, random_state=0))  # Compiling is not timed.
-    accuracy(chosen)
+    accuracy(arguments.methods or everyone, arguments.samples, arguments.n_jobs)
