@@ -44,6 +44,7 @@ METHODS = {
     "BudgetRule": {"model": T_LEARNER},
 }
 CLASSES = [name for name in METHODS if name[0].isupper()]
+FOLLOW_INSTRUMENT = ["wald", "marginal_effects", "InstrumentalForest"]
 DESIGN = {
     "outcome": "y",
     "treatment": "d",

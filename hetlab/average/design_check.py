@@ -104,6 +104,7 @@ def check_design(
     as declared. Balance compares :math:`(\bar X_1 - \bar X_0) / s_X` within strata, with
     p-values that follow the clusters; it is flagged if one survives Bonferroni's correction.
     If a known propensity varies by row, each row is weighted by its chance of the other arm.
+    With an instrument, the arms are the instrument's throughout, since that is what was assigned.
     Outcomes are looked at only to see whether they are missing.
     Taught in :doc:`/lectures/01_potential_outcomes` and :doc:`/lectures/07_pkh`.
 
@@ -117,7 +118,8 @@ def check_design(
     >>> list(check.findings)
     ['assignment']
     """
-    require_study(study)
+    require_study(study, follows_instrument=True)
+    take_up, study = _take_up(study), study.as_assigned()
     arms = pd.DataFrame(
         [
             (np.sum(study.d == arm), len(np.unique(study.clusters[study.d == arm])))
@@ -138,6 +140,7 @@ def check_design(
             ),
             "",
         ),
+        "take-up": (take_up, ""),
         "clusters": _clusters(study, arms),
         "propensity": _declared_propensity(study),
         "overlap": _overlap(study, propensity),
@@ -156,6 +159,16 @@ def check_design(
     )
 
 
+def _take_up(study: Study) -> str:
+    if "instrument" not in study.roles:
+        return ""
+    control, treated = mean_by(study.z.astype(int), study.d, study.weights)
+    return (
+        f"the arms are those of {study.roles['instrument']}; {treated:.0%} of the treated arm "
+        f"take up {study.treatment}, and {control:.0%} of the control arm"
+    )
+
+
 def _assignment(study: Study) -> tuple[str, str]:
     within = f", within strata of {study.roles['strata']}" if study.n_strata > 1 else ""
     if not study.is_clustered:
@@ -165,14 +178,16 @@ def _assignment(study: Study) -> tuple[str, str]:
     share = mean_by(study.clusters, study.d, np.ones(study.n))
     mixed = f"varies within {np.sum((share > 0) & (share < 1)):,} of {study.n_clusters:,} clusters"
     finding = (
-        f"The treatment {study.treatment!r} {mixed}, and {np.sum(share == 0):,} have no treated "
-        "row. Mixed clusters are to be expected if rows were randomized. If clusters were, this "
-        "column is not the assignment: it may be take-up, or assignment times a period, and "
-        "comparisons then mix the effect with selection or a time trend."
+        f"The {study.assigned_role} {study.treatment!r} {mixed}, and {np.sum(share == 0):,} have "
+        "no treated row. Mixed clusters are to be expected if rows were randomized. If clusters "
+        "were, this column is not the assignment: it may be take-up, or assignment times a period, "
+        "and comparisons then mix the effect with selection or a time trend."
     )
     if culprits := _columns_that_fix_treatment(study, share == 0):
-        finding += f" Within each cluster, the treatment is fixed by {listing(culprits)}."
-    return f"by row{within}: the treatment {mixed}", finding
+        finding += (
+            f" Within each cluster, the {study.assigned_role} is fixed by {listing(culprits)}."
+        )
+    return f"by row{within}: the {study.assigned_role} {mixed}", finding
 
 
 def _columns_that_fix_treatment(study: Study, is_untreated: np.ndarray) -> list[str]:
@@ -210,11 +225,15 @@ def _declared_propensity(study: Study) -> tuple[str, str]:
         return "not declared", ""
     e, d = (value_by(study.units, values) for values in (study.propensity, study.d))
     fact = f"known: {e.min():.2f}" + (f" to {e.max():.2f}" if np.ptp(e) > 0.005 else "")
-    if abs(np.sum(d - e)) < 4 * np.sqrt(np.sum(e * (1 - e))):
+    weights = sum_by(study.units, study.weights) if study.is_weighted else np.ones(len(e))
+    is_chance = abs(weights @ (d - e)) < 4 * np.sqrt(weights**2 @ (e * (1 - e)))
+    if is_chance or study.declared_propensity == "strata":
         return fact, ""
+    expected, found = (np.average(values, weights=weights) for values in (e, d))
     return fact, (
-        f"The declared propensity averages {e.mean():.2f}, but {d.mean():.0%} of the units are "
-        "treated, a gap too large for chance. The propensity or the treatment may be wrong."
+        f"The declared propensity averages {expected:.2f}, but {found:.0%} of the units are "
+        f"treated, a gap too large for chance. The propensity or the {study.assigned_role} may be "
+        "wrong."
     )
 
 
@@ -271,30 +290,32 @@ def _aliased(study: Study) -> str:
 
 
 def _missing(study: Study) -> pd.DataFrame:
-    d = study.all_rows["treatment"].to_numpy()
+    d = study.all_rows[study.assigned_role].to_numpy()
     gaps = study.all_gaps.loc[:, study.all_gaps.any()]
     shares = {name: gaps[d == arm].mean() for arm, name in enumerate(["control", "treated"])}
     return pd.DataFrame(shares).drop(study.treatment, errors="ignore").rename_axis("column")
 
 
 def _attrition(study: Study) -> tuple[str, str]:
-    rows = study.all_rows.dropna(subset=["treatment", "cluster", "strata", "weights"])
-    is_missing = rows["outcome"].isna().to_numpy(dtype=float)
+    rows = study.all_rows.dropna(subset=[study.assigned_role, "cluster", "strata", "weights"])
+    # With an instrument, a row whose take-up is unknown is lost too.
+    is_missing = rows[["outcome", "treatment"]].isna().any(axis=1).to_numpy(dtype=float)
     if not is_missing.any():
         return "", ""
-    d, weights = rows["treatment"].to_numpy(), rows["weights"].to_numpy()
+    d, weights = rows[study.assigned_role].to_numpy(), rows["weights"].to_numpy()
     clusters, strata = (recode(rows[role].to_numpy(dtype=int)) for role in ("cluster", "strata"))
     weights = balance_arms(weights, d, strata, sum_by(strata, weights))
     fit = regress(d[:, None], is_missing, weights, clusters, strata)
     test = fit.infer(FIRST_COEFFICIENT, study.variance())
     gap, error = 100 * test.estimate[0], 100 * test.std_error[0]
+    or_take_up = " or take-up" if rows["treatment"].isna().any() else ""
     fact = (
-        f"{is_missing.mean():.1%} of outcomes missing; treated less control is {gap:+.1f} points "
-        f"(std. error {error:.1f})"
+        f"{is_missing.mean():.1%} of outcomes{or_take_up} missing; treated less control is "
+        f"{gap:+.1f} points (std. error {error:.1f})"
     )
     if test.p_value[0] >= 0.1:
         return fact, ""
     return fact, (
-        f"The outcome is missing more often in one arm (p = {test.p_value[0]:.3f}). The rows that "
-        "remain may no longer be comparable: consider bounds on the effect."
+        f"The outcome{or_take_up} is missing more often in one arm (p = {test.p_value[0]:.3f}). "
+        "The rows that remain may no longer be comparable: consider bounds on the effect."
     )

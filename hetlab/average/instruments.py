@@ -44,7 +44,7 @@ def wald(study: Study, *, variance: str | None = None) -> Estimates:
     >>> print(f"{hl.wald(study)['late'].estimate:.0f}")
     12
     """
-    require_study(study)
+    require_study(study, follows_instrument=True)
     kind = study.variance(variance)
     refuse_varying_propensity(study)
     weights = balance_arms(

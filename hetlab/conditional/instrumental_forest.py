@@ -50,6 +50,8 @@ class InstrumentalForest(CausalForest):
     True
     """
 
+    follows_instrument = True
+
     @property
     def scores_(self) -> Floats:
         """Each training row's score: its effect, corrected by way of the instrument."""

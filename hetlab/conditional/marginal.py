@@ -110,7 +110,7 @@ def marginal_effects(
     >>> curve.averages.tidy()["estimate"].round(1).tolist()[:2]
     [1.1, 1.7]
     """
-    require_study(study)
+    require_study(study, follows_instrument=True)
     require_choice("method", method, ("local_iv", "normal"))
     if method == "normal" and degree is not None:
         raise ValueError(

@@ -36,10 +36,10 @@ def check_variation(study: "Study") -> None:
 def check_propensity(study: "Study") -> None:
     """Refuse a known propensity that no lottery could have had."""
     e, declared = study.propensity, study.declared_propensity
-    if np.array_equal(e, study.d):
+    if np.array_equal(e, study.arms):
         raise ValueError(
-            f"The propensity {declared!r} is the treatment itself. Give the probability that "
-            "each row had of being treated, such as 0.5."
+            f"The propensity {declared!r} is the {study.assigned_role} itself. Give the "
+            "probability that each row had of being treated, such as 0.5."
         )
     if count := int(np.sum(~((e > 0) & (e < 1)))):
         raise ValueError(

@@ -13,7 +13,7 @@ from hetlab.core.study import Study, require_study
 @contextmanager
 def fitting(model: Any, study: Study) -> Iterator[None]:
     """Forget any earlier fit, and this one too if it is cut short. Then warn of weak overlap."""
-    require_study(study)
+    require_study(study, follows_instrument=getattr(model, "follows_instrument", False))
     study.require_covariates()
     # What a fit leaves behind has a name that starts or ends with an underscore.
     options = {name: value for name, value in vars(model).items() if name == name.strip("_")}

@@ -18,7 +18,7 @@ from hetlab.core.arrays import (
     sum_by,
     value_by,
 )
-from hetlab.core.cautions import awkward_outcome, few_clusters, lopsided_design
+from hetlab.core.cautions import FEW, awkward_outcome, few_clusters, lopsided_design
 from hetlab.core.columns import find_column, plain
 from hetlab.core.covariates import Covariates, Encoder
 from hetlab.core.options import require_choice
@@ -52,12 +52,15 @@ class Study:
     propensity
         The known probability of treatment: a number, a column, or ``"strata"`` for the
         treated share in each stratum. That share is of clusters where whole clusters were
-        assigned, else of rows, and is counted before rows with missing values are dropped.
+        assigned, else of rows. It follows the weights, and is counted before rows with missing
+        values are dropped.
     weights
         A column of sampling weights. Averages over rows become weighted averages. Rows of
         weight zero are left out.
     instrument
-        A 0/1 column that shifts the treatment. Strata then refer to its assignment.
+        A 0/1 column that shifts the treatment, such as an offer. ``strata``, ``propensity`` and
+        ``assignment`` then describe how it was assigned. Unless the treatment equals it in every
+        row, methods that would ignore it refuse: see :meth:`intention_to_treat`.
     treated
         The value of the treatment that means treated, unless it is 1 or ``True``.
     assignment
@@ -108,7 +111,8 @@ class Study:
         require_choice("assignment", assignment, (None, "complete", "bernoulli"))
         require_choice("missing", missing, ("error", "drop"))
         self.outcome, self.treatment, self.assignment = outcome, treatment, assignment
-        self.declared_propensity, self.is_for_refit = propensity, False
+        self.declared_propensity, self.is_for_refit, self._missing = propensity, False, missing
+        self.assigned_role = "treatment" if instrument is None else "instrument"
         is_column = isinstance(propensity, str) and propensity != "strata"
         roles = {
             "outcome": outcome,
@@ -126,6 +130,7 @@ class Study:
         frame, self.all_rows = read_roles(frame, self.roles, treated)
         self.is_kept = usable_rows(frame, self.all_rows, self.roles, missing)
         self.frame = frame[self.is_kept].copy()
+        self._with_dropped = self.frame if self.is_kept.all() else frame
         self.n, self.n_dropped = len(self.frame), len(frame) - len(self.frame)
         kept = {role: values.to_numpy()[self.is_kept] for role, values in self.all_rows.items()}
 
@@ -170,7 +175,7 @@ class Study:
 
     @property
     def propensity(self) -> Floats:
-        """Each row's known probability of treatment."""
+        """Each row's known probability of being assigned: the instrument, if there is one."""
         if self._propensity is None:
             raise ValueError(
                 "This method needs the known probability of treatment: declare propensity= in the "
@@ -190,23 +195,47 @@ class Study:
         return self.clusters if self.assigns_clusters else np.arange(self.n)
 
     @property
-    def stratum_shares(self) -> Floats:
-        """The share of each stratum that was assigned: to the instrument, if there is one."""
-        if self._z is not None:
-            return sum_by(self.strata, self._z) / np.bincount(self.strata)
-        return self.assigned[:, 1] / self.assigned.sum(axis=1)
-
-    @property
     def has_unequal_strata(self) -> bool:
-        """Whether the assigned share differs between strata."""
-        return self.n_strata > 1 and bool(np.ptp(self.stratum_shares) > 0)
+        """Whether the assigned share differs between strata, with the weights or without."""
+        if self.n_strata == 1:
+            return False
+        unweighted = self.assigned[:, 1] / self.assigned.sum(axis=1)
+        return bool(max(np.ptp(unweighted), np.ptp(self.stratum_shares)) > 0)
+
+    def intention_to_treat(self) -> "Study":
+        """Return the study whose treatment is the instrument, for the effect of the offer.
+
+        The rest of the design stays as declared. Rows that were dropped only because their
+        take-up is unknown come back, since the effect of the offer does not need it.
+
+        Examples
+        --------
+        >>> import hetlab as hl
+        >>> study = hl.Study(hl.datasets.load_401k(), "nettfa", "p401k", instrument="e401k")
+        >>> study.intention_to_treat().treatment
+        'e401k'
+        """
+        if self._z is None:
+            raise ValueError("This study has no offer: declare instrument= in the Study.")
+        return Study(
+            self._with_dropped,
+            self.outcome,
+            self.roles["instrument"],
+            self.covariates,
+            cluster=self.roles.get("cluster"),
+            strata=self.roles.get("strata"),
+            propensity=self.declared_propensity,
+            weights=self.roles.get("weights"),
+            assignment=self.assignment,
+            missing=self._missing,
+        )
 
     def subset(self, rows: Mask) -> "Study":
         """Keep the marked rows, with the same design, propensities and encoding."""
         part = self.seen_with(weights=self.weights[rows])
         part.frame, part.n, part.n_dropped = self.frame[rows], int(rows.sum()), 0
         part.x = Covariates(self.x.frame[rows], self.x.matrix[rows], self.x.encoder)
-        part.all_rows = self.all_rows[self.is_kept][rows]
+        part.all_rows, part._with_dropped = self.all_rows[self.is_kept][rows], part.frame
         part.all_gaps, part.is_kept = self.all_gaps[self.is_kept][rows], np.ones(part.n, bool)
         for name in ("y", "_d", "_z", "_propensity"):
             values = getattr(self, name)
@@ -214,7 +243,11 @@ class Study:
         part.clusters, part.strata = recode(self.clusters[rows]), recode(self.strata[rows])
         part.n_clusters, part.n_strata = int(part.clusters.max()) + 1, int(part.strata.max()) + 1
         if self.treatment is not None:
-            part.assigned = self.assigned[np.unique(self.strata[rows])]
+            present = np.unique(self.strata[rows])
+            part.assigned, part.stratum_shares = (
+                self.assigned[present],
+                self.stratum_shares[present],
+            )
         return part
 
     def seen_with(
@@ -225,6 +258,12 @@ class Study:
         view.x, view.y = self.x if x is None else x, self.y if y is None else y
         if weights is not None:
             view.weights, view.is_weighted = weights / weights.mean(), bool(np.ptp(weights) > 0)
+        return view
+
+    def as_assigned(self) -> "Study":
+        """Return the same rows, with the arms that were assigned in place of the treatment."""
+        view = copy.copy(self)
+        view._d, view.treatment = self.arms, self.roles[self.assigned_role]
         return view
 
     def for_refit(self) -> "Study":
@@ -259,7 +298,7 @@ class Study:
         if count := int(np.sum((shares == 0) | (shares == 1))):
             raise ValueError(
                 f"In {counted(count, 'stratum', 'strata')}, everyone has the same value of "
-                f"{self.treatment!r}. Declare the instrument as the treatment, or use wald."
+                f"{self.treatment!r}, so nothing there can be compared. Declare coarser strata."
             )
 
     def require_covariates(self) -> None:
@@ -308,8 +347,10 @@ class Study:
 
     def _read_assignment(self, kept_strata: Floats) -> None:
         """Count the units assigned to each arm, in each stratum, before any row was dropped."""
-        rows = self.all_rows[["treatment", "cluster", "strata"]].dropna()
-        d, clusters, strata = (column.astype(int) for column in rows.to_numpy().T)
+        design = [self.assigned_role, "cluster", "strata"]
+        rows = self.all_rows.dropna(subset=design)
+        d, clusters, strata = rows[design].to_numpy(dtype=int).T
+        weights = rows["weights"].fillna(0).to_numpy()
         self.assigns_clusters = self.is_clustered and is_constant_within(clusters, d)
         if self.assigns_clusters:
             if not is_constant_within(clusters, strata):
@@ -320,12 +361,19 @@ class Study:
                 )
             present = np.unique(clusters)
             d, strata = value_by(clusters, d)[present], value_by(clusters, strata)[present]
-        counts = sum_by(strata, np.column_stack([1 - d, d]))
-        self.assigned: Floats = counts[kept_strata.astype(int)]
+            weights = sum_by(clusters, weights)[present]
+        in_arm, kept = np.column_stack([1 - d, d]), kept_strata.astype(int)
+        self.assigned: Floats = sum_by(strata, in_arm)[kept]
+        sizes = self.assigned
+        if self.is_weighted:
+            sizes = _weighted_counts(sizes, sum_by(strata, in_arm * weights[:, None])[kept])
+        # Rounding error must not make equal shares differ.
+        shares = sizes[:, 1] / sizes.sum(axis=1)
+        self.stratum_shares: Floats = shares if np.ptp(shares) > 1e-12 else 0 * shares + shares[0]
 
         declared = self.declared_propensity
         if isinstance(declared, str) and declared == "strata":
-            self._propensity = (self.assigned[:, 1] / self.assigned.sum(axis=1))[self.strata]
+            self._propensity = self.stratum_shares[self.strata]
         elif isinstance(declared, Real):
             self._propensity = np.full(self.n, float(declared))
         elif declared is not None and not isinstance(declared, str):
@@ -334,13 +382,35 @@ class Study:
             checks.check_propensity(self)
 
 
-def require_study(study: object) -> None:
-    """Catch the commonest slip: handing a method the frame itself."""
+def require_study(study: object, *, follows_instrument: bool = False) -> None:
+    """Refuse a frame in place of a study, and a study whose instrument would be ignored."""
     if not isinstance(study, Study):
         raise TypeError(
             f"This method takes a Study, not a {type(study).__name__}. Declare one first: "
             "hl.Study(frame, outcome=..., treatment=...)."
         )
+    if follows_instrument or study.treatment is None:
+        return
+    if count := int(np.sum(study.d != study.arms)):
+        raise ValueError(
+            f"The treatment {study.treatment!r} differs from the instrument "
+            f"{study.roles['instrument']!r} in {counted(count, 'row')}, and this method would "
+            "compare rows by the treatment that they chose. For the effect on compliers, use "
+            "wald, InstrumentalForest or marginal_effects. For the effect of the offer, give this "
+            "method study.intention_to_treat()."
+        )
+
+
+def _weighted_counts(counts: Floats, totals: Floats) -> Floats:
+    """Count each unit at the mean weight of its arm. Rows are strata, and columns are arms.
+
+    In a small stratum, such as a pair, the arms' weights differ mostly by the luck of the draw,
+    which says nothing of its odds. So the small strata share one mean for each arm.
+    """
+    means, is_small = totals / counts, counts.min(axis=1) < FEW
+    if is_small.any():
+        means[is_small] = np.average(means[is_small], axis=0, weights=counts[is_small].sum(axis=1))
+    return counts * means
 
 
 def _as_list(names: Sequence[str]) -> list[str]:
