@@ -102,9 +102,9 @@ REFUSED = {
     "one and two": (recoded("d", lambda d: d + 1), {}, r"2 \(200 rows\).*treated="),
     "unknown label": (recoded("d", as_labels), {"treated": "yes"}, "'yes' is not a value"),
     "three spellings": (
-        lambda frame: with_value("d", "Treated ")(recoded("d", as_labels)(frame)),
+        lambda frame: with_value("d", "treated ")(recoded("d", as_labels)(frame)),
         {},
-        r"takes 3.*'Treated ' \(3 rows\)",
+        r"takes 3.*'treated' \(3 rows\)",
     ),
     "a dose": (lambda frame: frame.assign(d=frame["x3"]), {}, "takes 400"),
     "one arm": (lambda frame: frame.query("d == 1"), {}, r"only one arm: 1 \(200 rows\)"),
@@ -185,9 +185,9 @@ REFUSED = {
         "'x1' has 400 different values.*identifier",
     ),
     "row number": (lambda frame: frame.assign(x1=np.arange(400) + 1001), {}, "identifier"),
-    "sparse identifier": (
-        lambda frame: frame.assign(hh_id=np.arange(400) ** 2),
-        {"covariates": ["hh_id"]},
+    "an identifier declared as a category": (
+        lambda frame: frame.assign(x1=pd.Categorical(np.arange(400))),
+        {},
         "identifier",
     ),
     "cluster as covariate": (None, {"covariates": ["cluster"]}, "cluster identifier"),
@@ -210,6 +210,27 @@ REFUSED = {
         {},
         "copy of the treatment",
     ),
+    "the treatment in another coding": (
+        lambda frame: frame.assign(x1=frame["d"] + 1),
+        {},
+        "copy of the treatment",
+    ),
+    "gaps that copy the treatment": (
+        lambda frame: frame.assign(x1=frame["x1"].where(frame["d"] == 1)),
+        {},
+        "gaps in the covariate 'x1' copy the treatment 'd'.* 0 of 200 .* 200 of 200",
+    ),
+    "a covariate that one arm lacks, and some of the other": (
+        lambda frame: frame.assign(region=frame["region"].where(frame.eval("d == 0 and w > 1"))),
+        {},
+        "gaps in the covariate 'region' copy the treatment",
+    ),
+    "gaps that copy the outcome": (
+        lambda frame: frame.assign(y=frame["y"] > 0, x1=frame["x1"].where(frame["y"] > 0)),
+        {},
+        "gaps in the covariate 'x1' copy the outcome",
+    ),
+    "a misspelt as_is": (None, {"as_is": ["X1"]}, "Did you mean 'x1'"),
     "propensity of one": (None, {"propensity": 1}, "strictly between 0 and 1 in 400 rows"),
     "some propensities of zero": (with_value("e", 0), {"propensity": "e"}, "in 3 rows"),
     "treatment as propensity": (None, {"propensity": "d"}, "is the treatment itself"),
@@ -350,6 +371,8 @@ def test_prediction_matches_columns_by_name(name):
         model.predict(frame.assign(region="east"))
     with pytest.raises(ValueError, match="The covariate 'x2' is not a column"):
         model.predict(frame.drop(columns="x2"))
+    with pytest.raises(ValueError, match=r"'x1' is -999 in 1 row.*as_is="):
+        model.predict(frame.head(1).assign(x1=-999))
 
 
 class Broken(RegressorMixin, BaseEstimator):

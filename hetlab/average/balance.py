@@ -11,12 +11,13 @@ from hetlab.core.weights import overlap_weights
 
 def covariate_gaps(study: Study, weights: Floats) -> pd.DataFrame:
     """Give each covariate's observed mean in each arm, and their gap in standard deviations."""
-    arm, x = study.d.astype(int), study.x.matrix
+    shown = study.x.by_level()
+    arm, x = study.d.astype(int), shown.matrix
     control, treated = mean_by(arm, without_gaps(x, arm, weights), weights)
     sd = np.sqrt(pd.DataFrame(x).groupby(arm).var().mean().fillna(0).to_numpy())
     gap = np.divide(treated - control, sd, out=np.zeros_like(sd), where=sd > 0)
     columns = {"control": control, "treated": treated, "sd": sd, "std_difference": gap}
-    return pd.DataFrame(columns, pd.Index(study.x.encoder.names, name="covariate"))
+    return pd.DataFrame(columns, pd.Index(shown.encoder.names, name="covariate"))
 
 
 def tested_gaps(study: Study) -> pd.DataFrame:
@@ -27,7 +28,7 @@ def tested_gaps(study: Study) -> pd.DataFrame:
     weights = overlap_weights(study)
     gaps, x = (
         covariate_gaps(study, weights),
-        without_gaps(study.x.matrix, study.d.astype(int), weights),
+        without_gaps(study.x.by_level().matrix, study.d.astype(int), weights),
     )
     fit = regress(study.d[:, None], x, weights, study.clusters, study.strata)
     p_value = fit.infer(FIRST_COEFFICIENT, study.variance()).p_value[0]

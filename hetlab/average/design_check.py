@@ -277,7 +277,8 @@ def _aliased(study: Study) -> str:
     if not study.x.matrix.shape[1]:
         return ""
     aliased = np.compress(covariate_design(study).is_aliased, regressors(study.x)[1]).tolist()
-    columns = dict(zip(study.x.encoder.names, study.x.matrix.T, strict=True))
+    x = study.x.by_level()
+    columns = dict(zip(x.encoder.names, x.matrix.T, strict=True))
 
     def describes_strata(column: np.ndarray) -> bool:
         return study.n_strata > 1 and is_constant_within(study.strata, column)

@@ -8,7 +8,6 @@ from scipy import special
 
 from hetlab.average.instruments import WEAK_F
 from hetlab.core.arrays import Floats
-from hetlab.core.columns import refuse_missing_codes
 from hetlab.core.covariates import regressors
 from hetlab.core.design import Design
 from hetlab.core.regression import regress
@@ -99,7 +98,7 @@ def _instruments(study: Study, instruments: str | Sequence[str] | None) -> Float
         )
     if instruments is None:
         return study.z[:, None]
-    chosen = study.chosen_columns(instruments)
+    chosen = study.chosen_columns(instruments, "instrument")
     taken = {study.outcome, study.treatment, *study.covariates}
     if clash := [name for name in chosen.encoder.levels if name in taken]:
         raise ValueError(
@@ -110,6 +109,4 @@ def _instruments(study: Study, instruments: str | Sequence[str] | None) -> Float
         raise ValueError(
             f"An instrument is missing in {counted(count, 'row')}. Leave those rows out."
         )
-    for name, column in zip(chosen.encoder.sources, chosen.matrix.T, strict=True):
-        refuse_missing_codes(column, "instrument", name)
     return regressors(chosen)[0]

@@ -1,6 +1,6 @@
 """Put a tree's splits into words, in the data's own names and units."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,7 +11,10 @@ from hetlab.core.covariates import Covariates
 
 @dataclass(frozen=True)
 class Rule:
-    """A condition on one column: above ``low`` and up to ``high``, or perhaps missing."""
+    """A condition on one column: above ``low`` and up to ``high``, or perhaps missing.
+
+    An ordered category goes by its first column, with bounds that count its levels from 0.
+    """
 
     x: Covariates
     column: int
@@ -33,18 +36,24 @@ class Rule:
         if np.isinf([self.low, self.high]).all():
             return f"{name} is not missing"
         distinct = np.unique(values[~is_missing])
-        if encoder.levels[encoder.sources[self.column]] is not None:
+        levels = encoder.levels[encoder.sources[self.column]]
+        if levels is not None and encoder.sources[self.column] in encoder.ordered:
+            words = self._between(name, lambda rank: levels[int(rank)])
+        elif levels is not None:
             level = encoder.names[self.column].removeprefix(f"{name}: ")
             words = f"{name} is {'not ' * (self.high < 1)}{level}"
         elif len(distinct) == 2:
             words = f"{name} = {_number(distinct[int(self.high >= distinct[1])])}"
-        elif np.isinf(self.low):
-            words = f"{name} ≤ {_number(self.high)}"
-        elif np.isinf(self.high):
-            words = f"{name} > {_number(self.low)}"
         else:
-            words = f"{_number(self.low)} < {name} ≤ {_number(self.high)}"
+            words = self._between(name, _number)
         return f"({words} or missing)" if self.takes_missing and is_missing.any() else words
+
+    def _between(self, name: str, spell: Callable[[float], str]) -> str:
+        if np.isinf(self.low):
+            return f"{name} ≤ {spell(self.high)}"
+        if np.isinf(self.high):
+            return f"{name} > {spell(self.low)}"
+        return f"{spell(self.low)} < {name} ≤ {spell(self.high)}"
 
 
 def paths(node: Node, x: Covariates) -> Iterator[list[Rule]]:
@@ -52,8 +61,12 @@ def paths(node: Node, x: Covariates) -> Iterator[list[Rule]]:
     if not node.children:
         yield []
         return
-    left = Rule(x, node.feature, -np.inf, node.threshold, node.missing_left)
-    right = Rule(x, node.feature, node.threshold, np.inf, not node.missing_left)
+    column, threshold, source = node.feature, node.threshold, x.encoder.sources[node.feature]
+    if source in x.encoder.ordered:
+        column = x.encoder.sources.index(source)
+        threshold += node.feature - column
+    left = Rule(x, column, -np.inf, threshold, node.missing_left)
+    right = Rule(x, column, threshold, np.inf, not node.missing_left)
     for rule, child in zip((left, right), node.children, strict=True):
         yield from ([rule, *rest] for rest in paths(child, x))
 

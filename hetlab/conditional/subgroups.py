@@ -10,7 +10,7 @@ import pandas as pd
 from hetlab.average.doubly_robust import fit_for_scores
 from hetlab.core.arrays import Floats, Integers
 from hetlab.core.bootstrap import N_BOOT, Curves, Multipliers
-from hetlab.core.columns import find_column, level_name, refuse_two_spellings
+from hetlab.core.columns import as_labels, find_column, refuse_doubtful_labels
 from hetlab.core.estimates import Estimates, terms
 from hetlab.core.nuisances import needs_adjustment
 from hetlab.core.regression import regress
@@ -87,7 +87,8 @@ def subgroup_effects(
     ----------
     by
         One or more columns, measured before treatment, each with 2 to 50 values. Each divides the
-        whole sample, into at most 500 groups in all. Missing values form a group of their own.
+        whole sample, into at most 500 groups in all. Missing values form a group of their own,
+        or are left out with a note if they are too few for an estimate.
     outcome_model, propensity_model, n_folds
         How the scores are cross-fitted, as in :func:`aipw`.
     n_boot
@@ -129,7 +130,12 @@ def subgroup_effects(
 
     effects, gaps, effect_names, gap_names = [], [], [], []
     for name, (codes, levels) in variables.items():
-        fitted = _estimate(study, codes, scores, units)
+        fitted = _estimate(study, codes, len(levels), scores, units)
+        if count := int(np.sum(codes == len(levels))):
+            notes.append(
+                f"The groups of {name} leave out {counted(count, 'row')} in which it is missing: "
+                "too few in an arm to form a group."
+            )
         effects.append(fitted[:, : len(levels)])
         gaps.append(fitted[:, len(levels) :])
         effect_names += [f"{name}: {level}" for level in levels]
@@ -149,7 +155,7 @@ def subgroup_effects(
             "extras": pd.DataFrame(adjusted),
         }
 
-    everyone = _estimate(study, np.zeros(study.n, dtype=int), scores, units)
+    everyone = _estimate(study, np.zeros(study.n, dtype=int), 1, scores, units)
     overall = Estimates(**family([everyone], ["ate"], "Average effect", "Effect"))
     return SubgroupEffects(
         **family(effects, effect_names, "Subgroup effects", "Effect"),
@@ -160,10 +166,13 @@ def subgroup_effects(
     )
 
 
-def _estimate(study: Study, codes: Integers, scores: Floats | None, units: Integers) -> Floats:
+def _estimate(
+    study: Study, codes: Integers, n_groups: int, scores: Floats | None, units: Integers
+) -> Floats:
     """Return a column for each effect, then for each difference from the first.
 
-    A column holds the estimate, its degrees of freedom, and each unit's part in its error.
+    A column holds the estimate, its degrees of freedom, and each unit's part in its error. Rows
+    coded ``n_groups`` get terms of their own, which are not reported.
     """
     members = 1.0 * (codes[:, None] == np.arange(codes.max() + 1))
     if scores is None:
@@ -171,7 +180,7 @@ def _estimate(study: Study, codes: Integers, scores: Floats | None, units: Integ
         fit = regress(x, study.y, comparison_weights(study), units, study.strata)
     else:
         fit = regress(members, scores, study.weights, units)
-    each = np.eye(members.shape[1])
+    each = np.eye(n_groups)
     if fit.aliased[: len(each)].any():
         raise ValueError(
             "A group's arms never share a stratum, so they cannot be compared. Merge groups."
@@ -189,25 +198,26 @@ def _groups(study: Study, name: str, units: Integers) -> tuple[Integers, list[st
     column = find_column(study.frame, name, "subgroup variable")
     if name in (study.outcome, study.treatment):
         raise ValueError(f"Groups must be fixed before treatment, so {name!r} cannot define them.")
-    codes, values = pd.factorize(column, sort=column.dtype != object)
-    spelled = [level_name(value) or "missing" for value in values] + ["missing"]
-    levels = list(dict.fromkeys(spelled[: len(values) + (codes < 0).any()]))
-    if not isinstance(column.dtype, pd.CategoricalDtype) and not pd.api.types.is_numeric_dtype(
-        column
-    ):
-        levels.sort(key=lambda level: (level == "missing", level))
+    labels = as_labels(column)
+    levels, has_gaps = list(labels.categories), bool(labels.isna().any())
+    if has_gaps and "missing" not in levels:
+        levels.append("missing")
+    codes = labels.set_categories(levels).fillna("missing").codes if has_gaps else labels.codes
+    codes = codes.astype(int)
+    cells = np.unique((2 * codes + study.d.astype(int)) * study.n + units) // study.n
+    is_thin = np.bincount(cells, minlength=2 * len(levels)).reshape(-1, 2).min(axis=1) < 2
+    if len(levels) > len(labels.categories) and is_thin[-1]:
+        levels, is_thin = levels[:-1], is_thin[:-1]
     if not 2 <= len(levels) <= MAX_LEVELS:
         raise ValueError(
             f"The subgroup variable {name!r} has {counted(len(levels), 'value')}, and needs from 2 "
             f"to {MAX_LEVELS}. Cut a number into bands first, with pd.qcut or pd.cut."
         )
-    refuse_two_spellings(levels, name)
-    codes = pd.Index(levels).get_indexer(spelled)[codes]
-    cells = np.unique((2 * codes + study.d.astype(int)) * study.n + units) // study.n
-    is_thin = np.bincount(cells, minlength=2 * len(levels)).reshape(-1, 2).min(axis=1) < 2
+    refuse_doubtful_labels(column, "subgroup variable", study.as_is)
     if is_thin.any():
         raise ValueError(
             f"The group {listing(np.compress(is_thin, levels))} of {name!r} has fewer than 2 "
-            f"{'clusters' if study.is_clustered else 'rows'} in an arm. Merge it with another."
+            f"{'clusters' if study.is_clustered else 'rows'} in an arm, so its effect has no "
+            "standard error. Choose coarser groups."
         )
     return codes, levels

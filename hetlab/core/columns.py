@@ -4,7 +4,7 @@ import difflib
 import itertools
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -19,13 +19,24 @@ NUMBER_AS_TEXT = (
     r"(?:[eE][-+]?\d+)?\s*[%$€£)]?"
 )
 MISSING_CODE = r"-?9+|-?9+[678]|-(?:66+|77+|88+)|77+7|88+8"
+# The zero-width space and the byte-order mark, which pasting leaves behind.
+INVISIBLE = "[\u200b\ufeff]"
 MISSING_AS_TEXT = r"(?i)|\.[a-z]?|-+|\?|n/?a|nan|null|#n/a"
+
+
+def require_frame(frame: object) -> None:
+    """Refuse data that are not a pandas frame."""
+    if not isinstance(frame, pd.DataFrame):
+        kind = f"{type(frame).__module__.partition('.')[0]}.{type(frame).__name__}"
+        raise TypeError(
+            f"The data must be a pandas DataFrame, not {kind.removeprefix('builtins.')}. Convert "
+            "a Polars or Arrow table with .to_pandas()."
+        )
 
 
 def find_column(frame: pd.DataFrame, name: str, role: str) -> pd.Series:
     """Return the named column, or explain why it is probably not there."""
-    if not isinstance(frame, pd.DataFrame):
-        raise TypeError(f"The data must be a pandas DataFrame, not {type(frame).__name__}.")
+    require_frame(frame)
     if not pd.api.types.is_scalar(name):
         raise TypeError(f"Give the {role} as one column name, not as a {type(name).__name__}.")
     if name not in frame.columns:
@@ -71,6 +82,16 @@ def plain(column: pd.Series) -> pd.Series:
     return column
 
 
+def is_declared(column: pd.Series, as_is: Collection[str]) -> bool:
+    """Say whether the user has vouched for a column, so that nothing about it may be guessed."""
+    return column.name in as_is or isinstance(column.dtype, pd.CategoricalDtype)
+
+
+def as_is_advice(name: Any) -> str:
+    """Spell the declaration that gets a sound column past a guard."""
+    return f"declare as_is=[{listing([name])}] in the Study"
+
+
 def as_numbers(column: pd.Series, role: str) -> Floats:
     """Return the column as floats, with NaN where a value is missing."""
     column = plain(column)
@@ -107,13 +128,24 @@ def refuse_numbers_as_text(column: pd.Series, role: str, alternative: str = "") 
     )
 
 
-def refuse_missing_codes(values: Floats, role: str, name: str) -> None:
-    """Refuse a code such as -99 or 999, where it stands far apart from every real value."""
+def refuse_missing_codes(
+    values: Floats, role: str, name: Any, real: tuple[float, float] | None = None
+) -> None:
+    """Refuse a code such as -99 or 999, where it stands far apart from every real value.
+
+    New rows may be too few to judge by themselves, so they come with a range that is ``real``.
+    """
     observed = values[~np.isnan(values)]
-    distinct = np.unique(observed)
+    if real is not None:
+        observed = observed[(observed < real[0]) | (observed > real[1])]
+    distinct = np.unique(np.r_[observed, real or ()])
+
+    def is_code(value: float) -> bool:
+        return value not in (real or ()) and re.fullmatch(MISSING_CODE, f"{value:.17g}") is not None
+
     for inwards in (distinct, distinct[::-1]):
         # Codes come in runs, such as -99 and -98, which must not pass for each other's neighbours.
-        codes = list(itertools.takewhile(_is_code, inwards))
+        codes = list(itertools.takewhile(is_code, inwards))
         rest = inwards[len(codes) :]
         if not codes or len(rest) < 2:
             continue
@@ -124,20 +156,24 @@ def refuse_missing_codes(values: Floats, role: str, name: str) -> None:
             raise ValueError(
                 f"The {role} {name!r} is {listing(map(int, codes))} in {rows}, and otherwise runs "
                 f"from {rest.min():g} to {rest.max():g}: that looks like a code for a missing "
-                "value. Replace it with NaN, or read the file again with na_values=. If it is a "
-                "real value, add 0.001 to the column."
+                "value. If it is one, read the file again with na_values=. If it is a real value, "
+                f"{as_is_advice(name)}."
             )
 
 
-def _is_code(value: float) -> bool:
-    return re.fullmatch(MISSING_CODE, f"{value:.17g}") is not None
+def as_arm_labels(column: pd.Series, role: str) -> pd.Series:
+    """Return a column that names the arms: as floats if it holds numbers, else as clean labels."""
+    column = plain(column)
+    if pd.api.types.is_numeric_dtype(column):
+        return pd.Series(as_numbers(column, role), name=column.name)
+    return pd.Series(as_labels(column), name=column.name).astype(object)
 
 
 def as_binary(column: pd.Series, role: str, treated: Any = None) -> Floats:
     """Return a two-valued column as 0 and 1, with NaN where a value is missing."""
-    column = plain(column)
-    if pd.api.types.is_numeric_dtype(column):
-        column = pd.Series(as_numbers(column, role), name=column.name)
+    column = as_arm_labels(column, role)
+    if treated is not None and column.dtype == object:
+        treated = _label(treated)
     counts = column.value_counts()
     values = list(counts.index)
     described = ", ".join(
@@ -161,31 +197,51 @@ def as_binary(column: pd.Series, role: str, treated: Any = None) -> Floats:
     return np.where(column.isna().to_numpy(), np.nan, is_treated)
 
 
-def as_group_codes(column: pd.Series) -> Floats:
+def as_group_codes(column: pd.Series, role: str, as_is: Collection[str]) -> Floats:
     """Number groups by first appearance, so that their labels cannot change a result."""
-    codes, labels = pd.factorize(column)
-    if pd.api.types.is_numeric_dtype(labels):
-        return np.where(codes < 0, np.nan, codes)
-    names = pd.Index([level_name(label) for label in labels], dtype=object)
-    refuse_two_spellings(names, column.name)
-    merged = pd.factorize(names.where(~names.isin(["", "."])))[0]
-    return np.r_[np.where(merged < 0, np.nan, merged), np.nan][codes]
+    refuse_doubtful_labels(column, role, as_is)
+    groups = column
+    if not pd.api.types.is_numeric_dtype(column):
+        groups = pd.Series(as_labels(column))
+        groups = groups.mask(groups == ".")
+    codes = pd.factorize(groups)[0]
+    return np.where(codes < 0, np.nan, codes)
 
 
-def level_name(value: object) -> str:
-    """Name a level so that 3, 3.0 and '3' agree, as do 'north' and 'north '."""
-    whole = isinstance(value, float) and value.is_integer()
-    return f"{value:.0f}" if whole else unicodedata.normalize("NFC", " ".join(str(value).split()))
+def as_labels(column: pd.Series) -> pd.Categorical:
+    """Read a column as labels, of which a blank one is missing. Every label is cleaned here.
+
+    A category keeps the order of its levels, and numbers theirs. Text is sorted.
+    """
+    is_text = not (is_declared(column, ()) or pd.api.types.is_numeric_dtype(column))
+    codes, values = pd.factorize(column, sort=not is_text)
+    names = [_label(value) for value in values]
+    levels = pd.Index([name for name in dict.fromkeys(names) if name], dtype=object)
+    levels = levels.sort_values() if is_text else levels
+    # The extra last name is picked by the code of a missing value, -1.
+    return pd.Categorical.from_codes(levels.get_indexer([*names, ""])[codes], levels)
 
 
-def refuse_two_spellings(names: Iterable[str], column: Any) -> None:
-    """Refuse labels that differ only in case, width or a final stop: they may be one, or two."""
+def _label(value: object) -> str:
+    """Spell a label so that 3, 3.0 and '3' agree, as do 'north' and 'north '."""
+    if isinstance(value, float | np.floating) and value.is_integer():
+        return f"{value:z.0f}"
+    return unicodedata.normalize("NFC", " ".join(re.sub(INVISIBLE, "", str(value)).split()))
+
+
+def refuse_doubtful_labels(column: pd.Series, role: str, as_is: Collection[str]) -> None:
+    """Refuse a missing-value code, and labels that differ only in case, width or a final stop."""
+    if is_declared(column, as_is):
+        return
+    if pd.api.types.is_numeric_dtype(unwrapped := plain(column)):
+        refuse_missing_codes(as_numbers(unwrapped, role), role, column.name)
+        return
     first: dict[str, str] = {}
-    for name in names:
+    for name in as_labels(column).categories:
         simplified = unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
         other = first.setdefault(simplified or name, name)
         if other != name:
             raise ValueError(
-                f"The column {column!r} holds both {other!r} and {name!r}. If they mean the same, "
-                "give them one spelling; if not, rename one."
+                f"The {role} {column.name!r} holds both {other!r} and {name!r}. If they mean the "
+                f"same, give them one spelling; if not, {as_is_advice(column.name)}."
             )

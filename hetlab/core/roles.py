@@ -1,5 +1,6 @@
 """Read the columns that have a role in the design, and decide which rows can be used."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from hetlab.core.wording import counted, listing
 
 
 def read_roles(
-    frame: pd.DataFrame, roles: dict[str, Any], treated: Any
+    frame: pd.DataFrame, roles: dict[str, Any], treated: Any, as_is: Collection[str]
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return the rows of positive weight, and their design columns as numbers named by role."""
     columns = {role: find_column(frame, name, role) for role, name in roles.items()}
@@ -31,7 +32,7 @@ def read_roles(
     values = {"weights": weights[used], "cluster": np.arange(used.sum()), "strata": 0}
     for role, column in columns.items():
         if role in ("cluster", "strata"):
-            values[role] = as_group_codes(column[used])
+            values[role] = as_group_codes(column[used], role, as_is)
         elif role in ("treatment", "instrument"):
             values[role] = as_binary(column[used], role, treated if role == "treatment" else None)
         else:

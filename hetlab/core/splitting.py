@@ -1,10 +1,9 @@
 """Random folds that keep each cluster whole, and never look at an outcome."""
 
 import numpy as np
-import pandas as pd
 
 from hetlab.core.arrays import Floats, Integers, is_constant_within, recode, sum_by, value_by
-from hetlab.core.columns import find_column
+from hetlab.core.columns import as_labels, find_column
 from hetlab.core.options import require_count
 from hetlab.core.study import Study
 
@@ -87,7 +86,7 @@ def chosen_folds(
     """Read folds from a column of the study, or else draw them."""
     if column is None:
         return split_study(study, n_folds, rng)
-    folds = pd.factorize(find_column(study.frame, column, "folds"), sort=True)[0]
+    folds = as_labels(find_column(study.frame, column, "folds")).codes.astype(int)
     if (
         folds.min() < 0
         or folds.max() < 1

@@ -19,7 +19,7 @@ from hetlab.core.arrays import (
     value_by,
 )
 from hetlab.core.cautions import FEW, awkward_outcome, few_clusters, lopsided_design
-from hetlab.core.columns import find_column, plain
+from hetlab.core.columns import as_arm_labels, as_numbers, find_column, refuse_missing_codes
 from hetlab.core.covariates import Covariates, Encoder
 from hetlab.core.options import require_choice
 from hetlab.core.roles import read_roles, usable_rows
@@ -42,7 +42,7 @@ class Study:
         Column names. The treatment takes two values.
     covariates
         Columns measured before treatment: numbers, booleans, text or categories. They may
-        have missing values.
+        have missing values. A category is taken as declared, and an ordered one keeps its order.
     cluster
         The column of groups whose rows are not independent, such as villages. If the
         treatment is constant within each, hetlab takes it that whole clusters were assigned.
@@ -69,6 +69,10 @@ class Study:
     missing
         ``"drop"`` drops rows that lack anything but a covariate, and then strata that hold
         one arm only. Every result states how many rows went.
+    as_is
+        Columns that mean what they say, wherever a method reads them, at ``predict`` too. They are
+        not refused for looking like a missing-value code, an identifier, a date, numbers read as
+        text, or two spellings of one label. Numbers stay numbers, and anything else is a category.
 
     Attributes
     ----------
@@ -107,6 +111,7 @@ class Study:
         treated: Any = None,
         assignment: Literal["complete", "bernoulli"] | None = None,
         missing: Literal["error", "drop"] = "error",
+        as_is: Sequence[str] | None = None,
     ) -> None:
         require_choice("assignment", assignment, (None, "complete", "bernoulli"))
         require_choice("missing", missing, ("error", "drop"))
@@ -127,7 +132,10 @@ class Study:
             role: name for role, name in roles.items() if name is not None
         }
 
-        frame, self.all_rows = read_roles(frame, self.roles, treated)
+        self.as_is = [] if as_is is None else _as_list(as_is)
+        for name in self.as_is:
+            find_column(frame, name, "as_is entry")
+        frame, self.all_rows = read_roles(frame, self.roles, treated, self.as_is)
         self.is_kept = usable_rows(frame, self.all_rows, self.roles, missing)
         self.frame = frame[self.is_kept].copy()
         self._with_dropped = self.frame if self.is_kept.all() else frame
@@ -149,7 +157,7 @@ class Study:
             self._read_assignment(np.unique(kept["strata"]))
 
         self.covariates = [] if covariates is None else _as_list(covariates)
-        self.x = Encoder.fit(self.frame, self.covariates)
+        self.x = Encoder.fit(self.frame, self.covariates, self.as_is)
         checks.check_covariates(self)
         checks.check_missing_codes(self)
         self.all_gaps = frame[list(dict.fromkeys([*self.roles.values(), *self.covariates]))].isna()
@@ -228,6 +236,7 @@ class Study:
             weights=self.roles.get("weights"),
             assignment=self.assignment,
             missing=self._missing,
+            as_is=self.as_is,
         )
 
     def subset(self, rows: Mask) -> "Study":
@@ -272,14 +281,25 @@ class Study:
         view.is_for_refit = True
         return view
 
-    def chosen_columns(self, names: Sequence[str] | None) -> Covariates:
-        """Encode any columns of the frame as covariates are encoded; by default, the covariates."""
-        return self.x if names is None else Encoder.fit(self.frame, _as_list(names))
+    def chosen_columns(self, names: Sequence[str] | None, role: str = "covariate") -> Covariates:
+        """Encode any columns of the frame, level by level; by default, the covariates."""
+        x = self.x if names is None else Encoder.fit(self.frame, _as_list(names), self.as_is, role)
+        return x.by_level()
+
+    def numbers(self, name: str, role: str) -> Floats:
+        """Read a numeric column of the frame, and refuse a missing-value code in it."""
+        values = as_numbers(find_column(self.frame, name, role), role)
+        if name not in self.as_is:
+            refuse_missing_codes(values, role, name)
+        return values
 
     def treatment_in(self, frame: pd.DataFrame) -> Floats:
         """Read the treatment of other rows, which spell it as the study's own rows do."""
         name = self.roles["treatment"]
-        own, given = (plain(find_column(rows, name, "treatment")) for rows in (self.frame, frame))
+        own, given = (
+            as_arm_labels(find_column(rows, name, "treatment"), "treatment")
+            for rows in (self.frame, frame)
+        )
         control, treated = (own.iloc[np.argmax(self.d == arm)] for arm in (0, 1))
         if len(unseen := given[~given.astype(object).isin([control, treated])]):
             raise ValueError(

@@ -78,7 +78,7 @@ def individual_intervals(
     if frame is None:
         index, inference = study.frame.index, _OwnRows.of(study, halves)
     else:
-        index, inference = frame.index, halves[0].new_rows(study.x.encoder.encode(frame))
+        inference, index = halves[0].new_rows(study.x.encoder.encode(frame)), frame.index
 
     effects, overlap = PossibleEffects(inference, study.y), halves[0].overlap
     overlap.warn()

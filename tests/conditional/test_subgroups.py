@@ -116,3 +116,22 @@ def test_a_known_propensity_that_varies_calls_for_scores():
     assert "doubly robust" in repr(scored) and "doubly robust" not in repr(weighted)
     np.testing.assert_allclose(scored.tidy()["estimate"], 1, atol=0.4)
     assert (scored.tidy()["std_error"] < weighted.tidy()["std_error"] / 2).all()
+
+
+@pytest.mark.parametrize("n_gaps", [1, 3])
+def test_gaps_too_few_for_a_group_are_left_out_with_a_note(n_gaps):
+    frame = hl.simulate.experiment(400, random_state=0).frame
+    frame["girl"] = (frame["x1"] > 0).astype("boolean").mask(frame.index < n_gaps)
+    found, expected = (
+        hl.subgroup_effects(hl.Study(rows, "y", "d"), "girl") for rows in (frame, frame[n_gaps:])
+    )
+    columns = ["term", "estimate", "std_error", "conf_low"]
+    pd.testing.assert_frame_equal(found.tidy()[columns], expected.tidy()[columns])
+    assert f"leave out {n_gaps} row" in " ".join(found.notes)
+
+
+def test_scores_too_serve_a_variable_with_one_gap():
+    frame = hl.simulate.experiment(400, random_state=0).frame
+    frame["girl"] = (frame["x1"] > 0).astype("boolean").mask(frame.index == 0)
+    tidy = hl.subgroup_effects(hl.Study(frame, "y", "d", ["x2"]), "girl", random_state=0).tidy()
+    assert list(tidy["term"]) == ["girl: False", "girl: True"] and tidy.notna().all(axis=None)
