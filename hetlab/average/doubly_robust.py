@@ -9,12 +9,18 @@ import pandas as pd
 
 from hetlab.average.tmle_step import target_means
 from hetlab.core.arrays import Floats, effective_count, has_groups
-from hetlab.core.cautions import CLIP
+from hetlab.core.cautions import CLIP, propensity_limits
 from hetlab.core.estimates import Estimates, terms
 from hetlab.core.inference import StudentT
-from hetlab.core.nuisances import Nuisances, fit_nuisances
+from hetlab.core.nuisances import Nuisances, fit_nuisances, treated_share
 from hetlab.core.options import require_count
-from hetlab.core.scores import doubly_robust_scores, regress_on_units, scores_for_target, term_for
+from hetlab.core.scores import (
+    NO_LIMITS,
+    doubly_robust_scores,
+    regress_on_units,
+    scores_for_target,
+    term_for,
+)
 from hetlab.core.splitting import chosen_folds, split_study
 from hetlab.core.study import Study, require_study
 from hetlab.learners import resolve_nuisances
@@ -66,7 +72,10 @@ def aipw(
 
     with each model fitted on other folds. It assumes that treatment is as good as random given
     the covariates, and overlap. It is consistent if either model is right, but its interval
-    needs both. Estimated propensities are clipped to [0.01, 0.99], and the result says so.
+    needs both. Each arm's estimated chance is kept above 2% of that arm's share, which for equal
+    arms is [0.01, 0.99], and the result says so. Each stratum's effect, as its other clusters show
+    it, is added to both outcome models. The degrees of freedom fall where a few rows carry the
+    variance, as a small arm's do.
     Taught in :doc:`/lectures/10_double_ml`.
 
     Parameters
@@ -75,7 +84,8 @@ def aipw(
         ``"all"`` for the ``ate``, or ``"treated"`` for the ``att``.
     outcome_model, propensity_model
         Any scikit-learn learners. The default for both is a lasso followed by boosted trees.
-        A known propensity is used as it is.
+        The outcome's default learns from both arms together, and then what is left in each. Any
+        other is fitted to each arm alone. A known propensity is used as it is.
     n_folds
         The number of folds, which keep clusters and matched pairs whole.
     folds
@@ -145,7 +155,7 @@ def dml(
         propensity_model,
         n_folds,
         folds,
-        clip=0.0,
+        limits=NO_LIMITS,
         by_arm=False,
         average="weights each row's effect by e(1 - e)",
     )
@@ -178,12 +188,13 @@ def tmle(
     outcome scaled to [0, 1], each arm's cross-fitted prediction is nudged,
 
     .. math:: \operatorname{logit} \hat\mu_d^*(x)
-              = \operatorname{logit} \hat\mu_d(x) + \varepsilon_d / \hat P(D = d \mid x),
+              = \operatorname{logit} \hat\mu_d(x) + \varepsilon_d,
 
-    until AIPW's correction averages to zero. The estimate is the mean of
-    :math:`\hat\mu_1^* - \hat\mu_0^*`, so it cannot leave the outcome's range. Estimated
-    probabilities are kept above :math:`5 / (\sqrt n \log n)`, as in R's tmle, or 0.1 if that is
-    less. Taught in :doc:`/lectures/10_double_ml`.
+    by a logistic regression with weights :math:`1 / \hat P(D = d \mid x)`, so that AIPW's
+    correction averages to zero. The estimate is the mean of
+    :math:`\hat\mu_1^* - \hat\mu_0^*`, so it cannot leave the outcome's range. Each arm's estimated
+    chance is kept above :math:`5 / (\sqrt n \log n)`, as in R's tmle, or a fifth of the arm's
+    share if that is less. Taught in :doc:`/lectures/10_double_ml`.
 
     Parameters
     ----------
@@ -204,18 +215,18 @@ def tmle(
             f"bounds must be finite and hold every outcome, but {study.outcome!r} runs from "
             f"{study.y.min():g} to {study.y.max():g}."
         )
-    floor = min(0.1, 5 / np.sqrt(study.n) / np.log(study.n))
-    plan = _Plan("TMLE", term_for(target), outcome_model, propensity_model, n_folds, folds, floor)
+    share, floor = treated_share(study), 5 / np.sqrt(study.n) / np.log(study.n)
+    limits = min(floor, share / 5), 1 - min(floor, (1 - share) / 5)
+    plan = _Plan("TMLE", term_for(target), outcome_model, propensity_model, n_folds, folds, limits)
 
     def regression(fit: Nuisances) -> tuple[Floats, Floats]:
-        is_known = study.declared_propensity is not None
-        chances = np.maximum([1 - fit.e, fit.e], 0 if is_known else floor)
-        e = np.where(study.d == 1, chances[1], 1 - chances[0])
+        e = fit.e
+        if study.declared_propensity is None:
+            # Only the chance of a row's own arm is divided by, and so only that is raised.
+            e = np.where(study.d == 1, np.maximum(e, limits[0]), np.minimum(e, limits[1]))
         # For the treated, the controls are weighted by the odds and the treated not at all.
-        directions = (1 if target == "all" else np.array([1 - chances[0], chances[1]])) / chances
-        mu0, mu1 = target_means(
-            study.y, study.d, fit.outcome, directions, study.weights, (low, high)
-        )
+        clever = (1 if target == "all" else e) / np.where(study.d == 1, e, 1 - e)
+        mu0, mu1 = target_means(study.y, study.d, fit.outcome, clever * study.weights, (low, high))
         scores = doubly_robust_scores(study.y, study.d, e, mu0, mu1)
         return np.ones(study.n), scores_for_target(study, scores, mu1 - mu0, e, target)
 
@@ -239,7 +250,7 @@ class _Plan:
     propensity_model: Any
     n_folds: int
     folds: str | None
-    clip: float = CLIP
+    limits: tuple[float, float] | None = None
     by_arm: bool = True
     average: str = ""
 
@@ -269,7 +280,7 @@ def _repeat(
     estimates, errors, dfs = np.transpose(results)
     estimate = np.median(estimates)
     error = np.sqrt(np.median(errors**2 + (estimates - estimate) ** 2))
-    overlap = replace(fit, e=e).propensity(plan.clip)
+    overlap = replace(fit, e=e).propensity(plan.limits)
     overlap.warn(stacklevel=4)
     average = plan.average or f"averages over {'treated ' * (plan.term == 'att')}rows"
     source = "Estimated" if study.declared_propensity is None else "Known"
@@ -293,7 +304,7 @@ def _repeat(
 
 
 def _overlap_report(study: Study, e: Floats) -> pd.DataFrame:
-    rows, clipped = {}, np.clip(e, CLIP, 1 - CLIP)
+    rows, clipped = {}, np.clip(e, *propensity_limits(treated_share(study), CLIP))
     for name, is_in, chance in (
         ("control", study.d == 0, 1 - clipped),
         ("treated", study.d == 1, clipped),

@@ -10,31 +10,26 @@ MARGIN = 0.0005
 
 
 def target_means(
-    y: Floats,
-    d: Floats,
-    means: Floats,
-    directions: Floats,
-    weights: Floats,
-    bounds: tuple[float, float],
+    y: Floats, d: Floats, means: Floats, weights: Floats, bounds: tuple[float, float]
 ) -> Floats:
-    """Move each arm's predictions along its direction, on the log-odds scale.
+    """Shift each arm's predictions on the log-odds scale, until their weighted errors sum to zero.
 
-    ``means`` and ``directions`` have a row for the controls and one for the treated. The step is
-    that of a logistic regression of the arm's scaled outcome on the direction, with an offset.
+    ``means`` has a row for the controls and one for the treated. The ``weights`` hold the clever
+    covariate. As a regressor, it would throw the predictions of rows with extreme propensities far
+    from any data.
     """
     low, span = bounds[0], bounds[1] - bounds[0]
     offsets = special.logit(np.clip((means - low) / span, MARGIN, 1 - MARGIN))
     steps = [
-        _step((y[rows] - low) / span, offsets[arm, rows], directions[arm, rows], weights[rows])
+        _step((y[rows] - low) / span, offsets[arm, rows], weights[rows])
         for arm, rows in enumerate((d == 0, d == 1))
     ]
-    return low + span * special.expit(offsets + np.array(steps)[:, None] * directions)
+    return low + span * special.expit(offsets + np.array(steps)[:, None])
 
 
-def _step(y: Floats, offset: Floats, direction: Floats, weights: Floats) -> float:
+def _step(y: Floats, offset: Floats, weights: Floats) -> float:
     def imbalance(step: float) -> float:
-        return (weights * direction) @ (y - special.expit(offset + step * direction))
+        return weights @ (y - special.expit(offset + step))
 
     # A step this long sends every prediction to exactly 0 or 1, so the root lies within it.
-    reach = 800 / direction.min()
-    return optimize.brentq(imbalance, -reach, reach, xtol=1e-14, maxiter=500)
+    return optimize.brentq(imbalance, -800, 800, xtol=1e-14, maxiter=500)

@@ -10,13 +10,12 @@ import numpy as np
 import pandas as pd
 
 from hetlab.conditional.projections import calibration_test, linear_projection
-from hetlab.core.arrays import Floats
+from hetlab.core.arrays import Floats, recode
 from hetlab.core.bounds import PossibleEffects, possible_effects
-from hetlab.core.crossfit import cross_fit
 from hetlab.core.estimates import Estimates
 from hetlab.core.fitting import encoded, fitted_study, fitting
 from hetlab.core.inference import StudentT
-from hetlab.core.nuisances import knowing_strata
+from hetlab.core.nuisances import cross_fit_means, treated_share
 from hetlab.core.options import require_count
 from hetlab.core.scores import (
     Propensity,
@@ -25,15 +24,16 @@ from hetlab.core.scores import (
     scores_for_target,
     term_for,
 )
-from hetlab.core.splitting import independent_units, split_study
+from hetlab.core.splitting import independent_units, random_folds
 from hetlab.core.study import Study
-from hetlab.learners import resolve
+from hetlab.learners import resolve_nuisances
 
 if TYPE_CHECKING:
     from hetlab.trees.effects import LocalMoments
+    from hetlab.trees.kernels import Settings
 
 LEAST_UNITS, MAX_TREES, BALANCE, IMPORTANCE_LEVELS = 8, 100_000, 0.05, 4
-CENTRING_TREES = 500
+CENTRING_FOLDS = 5
 
 
 @dataclass(kw_only=True, eq=False)
@@ -64,8 +64,9 @@ class CausalForest:
         Whether one half of each tree's sample chooses its splits and the other fills its
         leaves. Without honesty there are no intervals.
     outcome_model, propensity_model
-        Learners for :math:`m(x)` and :math:`e(x)`, cross-fitted in five folds. By default each
-        is a regression forest, predicted out of bag. A known propensity is used as it is.
+        Learners for :math:`m(x)` and :math:`e(x)`, cross-fitted in five folds. The defaults are
+        those of :func:`dml`, a lasso followed by boosted trees: a regression forest would leave
+        many small confounders behind. A known propensity is used as it is.
 
     Attributes
     ----------
@@ -213,8 +214,7 @@ class CausalForest:
         from hetlab.trees.forest import Forest
 
         rng = np.random.default_rng(self.random_state)
-        self.outcome_mean_ = self._held_out_mean(study.y, self.outcome_model, "outcome", rng)
-        self._centre_treatment(rng)
+        self._centre(rng)
         self._unit = study.y.std()
         y = (study.y - self.outcome_mean_) / self._unit
         columns = (y, study.d - self.propensity_, self._z - self._z_mean, study.weights)
@@ -223,7 +223,7 @@ class CausalForest:
             np.column_stack(columns),
             leaf_moments(*columns),
             self._units,
-            self._settings(instrumental=True, honest=self.honest, min_leaf=self.min_samples_leaf),
+            self._settings(),
             rng.integers(2**32, size=math.ceil(self.n_estimators / 2)),
             self.n_jobs,
         )
@@ -240,38 +240,30 @@ class CausalForest:
                 f"halve them twice. This study has {self._units.max() + 1}."
             )
 
-    def _settings(self, *, instrumental: bool, honest: bool, min_leaf: int) -> Any:
+    def _settings(self) -> "Settings":
         from hetlab.trees.kernels import Settings
 
         p = fitted_study(self).x.matrix.shape[1]
-        candidates = float(min(self.max_features or math.ceil(math.sqrt(p) + 20), p))
         return Settings(
-            instrumental, bool(honest), 2 if instrumental else 1, int(min_leaf), BALANCE, candidates
+            instrumental=True,
+            honest=bool(self.honest),
+            trees_per_bag=2,
+            min_leaf=int(self.min_samples_leaf),
+            balance=BALANCE,
+            mean_candidates=float(min(self.max_features or math.ceil(math.sqrt(p) + 20), p)),
         )
 
-    def _held_out_mean(
-        self, target: Floats, model: Any, name: str, rng: np.random.Generator
-    ) -> Floats:
-        """Predict a variable from the covariates, never from the row's own cluster."""
-        from hetlab.trees.forest import regression_forest, regression_means
-
-        study = knowing_strata(fitted_study(self))
-        if model is not None:
-            folds, seed = split_study(study, 5, rng), int(rng.integers(2**30))
-            learner, label = resolve(model), f"The {name} model"
-            return cross_fit(
-                learner, study, target, folds, name=label, seed=seed, n_jobs=self.n_jobs
-            )
-        x = study.x.matrix
-        # In a very large sample, tiny leaves cost time and make the centring no better.
-        leaf = max(5, math.isqrt(study.n) // 24)
-        settings = self._settings(instrumental=False, honest=True, min_leaf=leaf)
-        seeds = rng.integers(2**32, size=min(CENTRING_TREES, max(50, self.n_estimators // 4)))
-        centre, unit = target.mean(), target.std()
-        forest = regression_forest(
-            x, (target - centre) / unit, study.weights, self._units, settings, seeds, self.n_jobs
+    def _held_out_means(
+        self, target: Floats, model: Any, known: Floats | None, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        """Predict a variable and the chance of assignment, never from the row's own cluster."""
+        study, seed = fitted_study(self), int(rng.integers(2**30))
+        folds = recode(random_folds(study.clusters, CENTRING_FOLDS, rng, study.arms, study.strata))
+        models = resolve_nuisances(model, self.propensity_model)
+        (mean,), chance = cross_fit_means(
+            study, target, folds, *models, known, by_arm=False, seed=seed, n_jobs=self.n_jobs
         )
-        return centre + unit * regression_means(forest, None)
+        return mean, chance
 
     def _title(self, what: str) -> str:
         kind, study = "Causal" if type(self) is CausalForest else "Instrumental", fitted_study(self)
@@ -279,15 +271,13 @@ class CausalForest:
 
     # What follows is all that an instrumental forest does differently.
 
-    def _centre_treatment(self, rng: np.random.Generator) -> None:
+    def _centre(self, rng: np.random.Generator) -> None:
         study = fitted_study(self)
-        if study.declared_propensity is not None:
-            self.propensity_, self._overlap = study.propensity, Propensity(study.propensity)
-        else:
-            self.propensity_ = self._held_out_mean(
-                study.d, self.propensity_model, "propensity", rng
-            )
-            self._overlap = Propensity.clipped(self.propensity_)
+        known = None if study.declared_propensity is None else study.propensity
+        self.outcome_mean_, e = self._held_out_means(study.y, self.outcome_model, known, rng)
+        self.propensity_, self._overlap = e, Propensity(e)
+        if known is None:
+            self._overlap = Propensity.clipped(e, share=treated_share(study))
         self._z, self._z_mean = study.d, self.propensity_
 
     def _shift_in_treatment(self) -> Floats:

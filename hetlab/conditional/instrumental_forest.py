@@ -11,6 +11,7 @@ from hetlab.conditional.forest import CausalForest
 from hetlab.core.arrays import Floats
 from hetlab.core.estimates import Estimates
 from hetlab.core.fitting import fitted_study
+from hetlab.core.nuisances import treated_share
 from hetlab.core.scores import Propensity, average_score, doubly_robust_scores, regress_on_units
 from hetlab.core.wording import counted
 
@@ -90,15 +91,15 @@ class InstrumentalForest(CausalForest):
         _, dz, zz = self._out_of_bag.covariances_with_z()
         return dz / zz
 
-    def _centre_treatment(self, rng: np.random.Generator) -> None:
+    def _centre(self, rng: np.random.Generator) -> None:
         study = fitted_study(self)
         refuse_varying_propensity(study)
         self._z = study.z
-        self.propensity_, self._z_mean = (
-            self._held_out_mean(values, self.propensity_model, "propensity", rng)
-            for values in (study.d, study.z)
+        self.outcome_mean_, chance = self._held_out_means(study.y, self.outcome_model, None, rng)
+        self.propensity_, self._z_mean = self._held_out_means(
+            study.d, self.propensity_model, chance, rng
         )
-        self._overlap = Propensity.clipped(self._z_mean)
+        self._overlap = Propensity.clipped(chance, share=treated_share(study))
         design = np.column_stack([study.z - self._z_mean, np.ones(study.n)])
         first_stage = regress_on_units(study, design, study.d - self.propensity_)[0]
         self._first_stage, error = first_stage.estimate[0], first_stage.std_error[0]

@@ -18,8 +18,8 @@ from hetlab.core.fitting import encoded, fitted_study, fitting
 from hetlab.core.inference import StudentT
 from hetlab.core.nuisances import fit_nuisances
 from hetlab.core.options import require_count
-from hetlab.core.regression import FIRST_COEFFICIENT, regress
-from hetlab.core.scores import Propensity
+from hetlab.core.regression import FIRST_COEFFICIENT, Regression, regress
+from hetlab.core.scores import Propensity, infer_from_scores
 from hetlab.core.splitting import independent_units, random_folds, split_study
 from hetlab.core.study import Study
 from hetlab.core.variance import cluster_correction, describe_variance
@@ -43,8 +43,8 @@ class CausalTree:
               \widehat{\operatorname{Var}}(\hat\tau_\ell) \Big],
 
     and prune them by cross-validation. The other half only estimates. With a known constant
-    propensity, a leaf's effect is its difference in means. Otherwise it is the mean of
-    cross-fitted doubly robust scores, which assumes that treatment is as good as random given
+    propensity and no strata, a leaf's effect is its difference in means. Otherwise it is the mean
+    of cross-fitted doubly robust scores, which assumes that treatment is as good as random given
     the covariates. Taught in :doc:`/lectures/08_causal_trees`.
 
     Parameters
@@ -181,7 +181,7 @@ class CausalTree:
         """Prepare outcomes or scores, in units of the outcome's spread, using these rows alone."""
         study, units = fitted_study(self), independent_units(fitted_study(self))
         is_constant = study.declared_propensity is not None and np.ptp(study.propensity) < 1e-12
-        is_randomized = is_constant and self.outcome_model is None
+        is_randomized = is_constant and study.n_strata == 1 and self.outcome_model is None
         if is_randomized:
             overlap = Propensity(study.propensity)
             y, arms = study.y - np.median(study.y), 1 - study.d.astype(int)
@@ -226,6 +226,7 @@ class CausalTree:
     ) -> Estimates:
         study, results, sizes = fitted_study(self), [], []
         variance = cluster_correction(sample.units, study.weights)
+        infer = infer_from_scores if sample.n_arms == 1 else Regression.infer
         for _, rows in self._root.leaves(sample.x, estimation):
             design = np.column_stack([sample.arms[rows] == 0, np.ones(len(rows))])[
                 :, : sample.n_arms
@@ -236,7 +237,7 @@ class CausalTree:
                 sample.weights[rows],
                 recode(sample.units[rows]),
             )
-            result = fit.infer(FIRST_COEFFICIENT, variance)
+            result = infer(fit, FIRST_COEFFICIENT, variance)
             results.append(np.ravel([result.estimate, result.std_error, result.df]))
             sizes.append(len(rows))
         rules = [describe(path) for path in paths(self._root, study.x)]

@@ -1,7 +1,6 @@
 """Samples in which no formula's interval can be relied on, as the coverage audit shows."""
 
 import numpy as np
-from scipy import special
 
 from hetlab.core.arrays import Floats, Integers, effective_count, has_groups, is_two_valued, sum_by
 from hetlab.core.variance import is_dominated
@@ -9,7 +8,8 @@ from hetlab.core.variance import is_dominated
 FEW = 10
 # An outcome's tail is heavy if its kurtosis is above this, and few rows carry its variance.
 HEAVY_KURTOSIS = 10
-# An estimated propensity is kept this far from 0 and 1, and is called extreme within the second.
+# With equal arms, an estimated propensity is kept this far from 0 and 1, and is called extreme
+# within the second. See propensity_limits for unequal arms.
 CLIP, EXTREME = 0.01, 0.05
 # Overlap is weak if this share of rows is extreme, or a tenth of it is beyond the clip.
 WEAK_SHARE = 0.05
@@ -27,17 +27,26 @@ def few_clusters(clusters: Integers, weights: Floats) -> list[str]:
     ]
 
 
-def has_weak_overlap(e: Floats) -> bool:
+def propensity_limits(share: float, margin: float) -> tuple[float, float]:
+    """Scale a margin from 0 and 1 by each arm's share, since a small arm is no fault in itself."""
+    return 2 * margin * share, 1 - 2 * margin * (1 - share)
+
+
+def count_outside(e: Floats, limits: tuple[float, float]) -> int:
+    """Count the propensities that lie beyond either limit."""
+    return int(np.sum((e < limits[0]) | (e > limits[1])))
+
+
+def has_weak_overlap(e: Floats, share: float | None = None) -> bool:
     """Say whether so many propensities are near 0 or 1 that intervals may fail."""
-    distance = np.minimum(e, 1 - e)
-    shares = np.mean(distance < EXTREME), 10 * np.mean(distance < CLIP)
-    return bool(max(shares) > WEAK_SHARE)
+    share = float(e.mean()) if share is None else share
+    extreme, clipped = (count_outside(e, propensity_limits(share, m)) for m in (EXTREME, CLIP))
+    return max(extreme, 10 * clipped) > WEAK_SHARE * len(e)
 
 
 def lopsided_design(e: Floats) -> list[str]:
     """Warn when known propensities near 0 or 1 let a few rows stand for very many."""
-    # A small arm is no fault in itself, so the odds are taken relative to the overall odds.
-    if not has_weak_overlap(special.expit(special.logit(e) - special.logit(e.mean()))):
+    if not has_weak_overlap(e):
         return []
     return [
         f"Caution: known propensities run from {e.min():.2g} to {e.max():.4g}, so a few rows stand "

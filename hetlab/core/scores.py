@@ -2,22 +2,26 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hetlab.core.arrays import Floats
-from hetlab.core.cautions import CLIP, EXTREME, has_weak_overlap
+from hetlab.core.arrays import Floats, sum_by
+from hetlab.core.cautions import CLIP, EXTREME, count_outside, has_weak_overlap, propensity_limits
 from hetlab.core.estimates import Estimates, terms
 from hetlab.core.inference import StudentT
 from hetlab.core.options import require_choice
-from hetlab.core.regression import regress
+from hetlab.core.regression import Regression, regress
 from hetlab.core.splitting import independent_units
 from hetlab.core.study import Study
 from hetlab.core.variance import describe_variance, variance_over
 from hetlab.core.wording import counted
 
-WEAK_OVERLAP = "Overlap is weak"
+NO_LIMITS = (-np.inf, np.inf)
+
+
+class WeakOverlapWarning(UserWarning):
+    """Many rows have few like them in the other arm."""
 
 
 @dataclass(frozen=True)
@@ -26,30 +30,45 @@ class Propensity:
 
     values: Floats
     notes: Sequence[str] = ()
+    is_weak: bool = False
 
     @classmethod
-    def clipped(cls, estimates: Floats, clip: float = CLIP) -> "Propensity":
-        """Clip estimated probabilities, and report on overlap if it is weak."""
-        distance = np.minimum(estimates, 1 - estimates)
-        n_clipped, n_extreme = int(np.sum(distance < clip)), int(np.sum(distance < EXTREME))
-        notes = []
-        if has_weak_overlap(estimates):
+    def clipped(
+        cls, estimates: Floats, clip: float = CLIP, share: float | None = None
+    ) -> "Propensity":
+        """Clip in proportion to each arm's share, which is by default the estimates' mean."""
+        share = float(estimates.mean()) if share is None else share
+        if not clip:
+            return cls.within(estimates, NO_LIMITS, share)
+        return cls.within(estimates, propensity_limits(share, clip), share)
+
+    @classmethod
+    def within(cls, estimates: Floats, limits: tuple[float, float], share: float) -> "Propensity":
+        """Clip estimated probabilities to any limits, and report on overlap if it is weak."""
+        ordinary = propensity_limits(share, EXTREME)
+        is_weak, notes = has_weak_overlap(estimates, share), []
+        if is_weak:
+            count = count_outside(estimates, ordinary)
             notes.append(
-                f"{WEAK_OVERLAP}: the estimated propensity is within {EXTREME} of 0 or 1 in "
-                f"{counted(n_extreme, 'row')} ({n_extreme / len(estimates):.0%}). Effects for such "
+                f"Overlap is weak: the estimated propensity is outside {_span(*ordinary)} in "
+                f"{counted(count, 'row')} ({count / len(estimates):.0%}). Effects for such "
                 "rows are extrapolated, so an interval that includes them may be too short."
             )
-        if n_clipped and clip:
+        if count := count_outside(estimates, limits):
             notes.append(
-                f"Propensities were clipped to [{clip:.2g}, {1 - clip:.3g}] in "
-                f"{counted(n_clipped, 'row')}."
+                f"Propensities were clipped to {_span(*limits)} in {counted(count, 'row')}."
             )
-        return cls(np.clip(estimates, clip, 1 - clip), notes)
+        return cls(np.clip(estimates, *limits), notes, is_weak)
 
     def warn(self, stacklevel: int = 3) -> None:
         """Warn of weak overlap, for those who will take the numbers without their notes."""
-        if self.notes and self.notes[0].startswith(WEAK_OVERLAP):
-            warnings.warn(" ".join(self.notes), stacklevel=stacklevel)
+        if self.is_weak:
+            warnings.warn(" ".join(self.notes), WeakOverlapWarning, stacklevel=stacklevel)
+
+
+def _span(low: float, high: float) -> str:
+    """Show each limit's distance from 0 or 1 to two digits."""
+    return f"[{low:.2g}, {1 - float(f'{1 - high:.2g}'):.10g}]"
 
 
 def doubly_robust_scores(y: Floats, d: Floats, e: Floats, mu0: Floats, mu1: Floats) -> Floats:
@@ -84,7 +103,22 @@ def regress_on_units(study: Study, x: Floats, y: Floats) -> tuple[StudentT, np.n
     units = independent_units(study)
     variance = variance_over(units, study.weights)
     fit = regress(x, y, study.weights, units)
-    return fit.infer(np.eye(x.shape[1]), variance), fit.aliased, f"{describe_variance(variance)}."
+    inference = infer_from_scores(fit, np.eye(x.shape[1]), variance)
+    return inference, fit.aliased, f"{describe_variance(variance)}."
+
+
+def infer_from_scores(fit: Regression, contrasts: Floats, variance: str) -> StudentT:
+    """Estimate contrasts of scores, with no more degrees of freedom than their variance rests on.
+
+    The regressors do not show that a small arm's scores carry nearly all the noise. The variance
+    V is a sum of squares over units, so take Satterthwaite's 2V² / Var(V) from those squares.
+    """
+    inference, df = fit.infer(contrasts, variance), []
+    for influence in fit.influence(contrasts).T:
+        squares = sum_by(fit.clusters, (fit.residuals.T * influence).T) ** 2
+        with np.errstate(divide="ignore", invalid="ignore"):
+            df.append(2 * len(squares) / np.var(squares / squares.mean(axis=0), axis=0))
+    return replace(inference, df=np.fmin(inference.df, df))
 
 
 def column_means(study: Study, values: Floats) -> tuple[StudentT, str]:

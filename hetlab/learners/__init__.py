@@ -31,10 +31,14 @@ def resolve(learner: Any) -> Any:
 def resolve_nuisances(outcome_model: Any, propensity_model: Any) -> list[Any]:
     """Resolve the two learners that remove confounding.
 
-    Their default boosts twice as long as is best for prediction. Noise in cross-fitted models
-    averages out of an effect's estimate, but what both of them smooth away becomes its bias.
+    Their defaults boost twice as long as is best for prediction, and the outcome's lasso takes a
+    third of the best penalty. Noise in cross-fitted models averages out of an effect's estimate,
+    but what both of them smooth away becomes its bias.
     """
+    from hetlab.learners.boosted_lasso import BoostedLasso, PooledOutcome
+
+    defaults = PooledOutcome(tree_multiple=2, extra_steps=4), BoostedLasso(tree_multiple=2)
     return [
-        resolve(None).set_params(tree_multiple=2) if model is None else resolve(model)
-        for model in (outcome_model, propensity_model)
+        default if model is None else resolve(model)
+        for model, default in zip((outcome_model, propensity_model), defaults, strict=True)
     ]

@@ -24,8 +24,11 @@ class BoostedLasso(Learner):
     Trees follow a straight line badly, and a lasso follows nothing else. Either fault would
     leave confounding behind. A two-valued target is fitted on the log-odds scale. The trees are
     then refitted on all rows, with ``tree_multiple`` times as many as the held-out loss chose.
-    The lasso also gets a capped copy of each long-tailed column, such as income, so that its line
-    can level off. Without one, it would give the richest rows propensities near 0 or 1.
+    ``extra_steps`` lowers the lasso's penalty in the same spirit.
+
+    A line through a long-tailed or mostly-zero column, such as income, is set by a few rows. So
+    the lasso also gets that column's ranks and normal scores, and does not follow it beyond the
+    values seen. No prediction leaves the range of the target.
     """
 
     def __init__(
@@ -35,12 +38,14 @@ class BoostedLasso(Learner):
         max_depth: int = 3,
         learning_rate: float = 0.12,
         tree_multiple: int = 1,
+        extra_steps: int = 0,
         random_state: int | None = None,
     ) -> None:
         self.max_trees = max_trees
         self.max_depth = max_depth
         self.learning_rate = learning_rate
         self.tree_multiple = tree_multiple
+        self.extra_steps = extra_steps
         self.random_state = random_state
 
     def _fit(
@@ -48,21 +53,29 @@ class BoostedLasso(Learner):
     ) -> None:
         self.ends_ = (y.min(), y.max())
         self.is_binary_ = y.min() < y.max() and is_two_valued(y)
-        self.lasso_ = Lasso(n_folds=5, random_state=int(rng.integers(2**31)))
-        caps, reach = np.quantile(x, [0.05, 0.95], axis=0), np.abs(x - x.mean(axis=0)).max(axis=0)
-        self.is_long_ = (reach > LONG_TAIL * x.std(axis=0)) & (caps[0] < caps[1])
-        self.caps_ = caps[:, self.is_long_]
+        seed = int(rng.integers(2**31))
+        self.lasso_ = Lasso(n_folds=5, extra_steps=self.extra_steps, random_state=seed)
+        is_long = np.abs(x - x.mean(axis=0)).max(axis=0) > LONG_TAIL * x.std(axis=0)
+        self.ranks_ = {
+            j: _ranks(x[:, j]) for j in np.flatnonzero(is_long) if not is_two_valued(x[:, j])
+        }
+        columns = self._linear_columns(x)
         if self.is_binary_:
             y = 1.0 * (y == y.max())
-            self._fit_logistic_lasso(self._with_caps(x), y, weights, clusters)
+            self._fit_logistic_lasso(columns, y, weights, clusters)
         else:
-            self.lasso_.fit(self._with_caps(x), y, weights, clusters)
+            self.lasso_.fit(columns, y, weights, clusters)
         folds = random_folds(clusters, 5, rng)
         is_held_out = folds == folds[0]
         self.booster_ = None if is_held_out.all() else self._boost(x, y, weights, is_held_out)
 
-    def _with_caps(self, x: Floats) -> Floats:
-        return np.hstack([x, np.clip(x[:, self.is_long_], *self.caps_)])
+    def _linear_columns(self, x: Floats) -> Floats:
+        x, extras = x.copy(), []
+        for j, (values, ranks) in self.ranks_.items():
+            x[:, j] = np.clip(x[:, j], values[0], values[-1])
+            rank = np.interp(x[:, j], values, ranks)
+            extras += [rank, special.ndtri(rank)]
+        return np.column_stack([x, *extras])
 
     def _fit_logistic_lasso(
         self, x: Floats, y: Floats, weights: Floats, clusters: Integers
@@ -79,7 +92,7 @@ class BoostedLasso(Learner):
     def _boost(
         self, x: Floats, y: Floats, weights: Floats, is_held_out: np.ndarray
     ) -> xgboost.Booster | None:
-        start = np.round(self.lasso_.predict(self._with_caps(x)), 6)
+        start = np.round(self.lasso_.predict(self._linear_columns(x)), 6)
 
         def data(rows: np.ndarray | slice) -> xgboost.DMatrix:
             extras: dict[str, Any] = {"weight": weights[rows], "base_margin": start[rows]}
@@ -112,9 +125,29 @@ class BoostedLasso(Learner):
         return special.expit(margin) if self.is_binary_ else margin
 
     def _predict(self, x: Floats) -> Floats:
-        margin = self.lasso_.predict(self._with_caps(x))
+        margin = self.lasso_.predict(self._linear_columns(x))
         if self.booster_ is not None:
             zeros = np.zeros(len(x))
             margin += self.booster_.inplace_predict(x, predict_type="margin", base_margin=zeros)
-        low, high = self.ends_ if self.is_binary_ else (0, 1)
-        return low + (high - low) * self._mean(margin)
+        low, high = self.ends_
+        if self.is_binary_:
+            return low + (high - low) * special.expit(margin)
+        return np.clip(margin, low, high)
+
+
+class PooledOutcome(BoostedLasso):
+    """The default model of the outcome in a study, fitted to both arms with the arm as a column.
+
+    A small arm could not learn many confounders by itself. ``for_each_arm`` then learns what
+    this model leaves unexplained in each arm.
+    """
+
+    @property
+    def for_each_arm(self) -> BoostedLasso:
+        return BoostedLasso()
+
+
+def _ranks(column: Floats) -> tuple[Floats, Floats]:
+    """Return the distinct values, and the share of rows below each, with ties counted as half."""
+    values, counts = np.unique(column, return_counts=True)
+    return values, (np.cumsum(counts) - counts / 2) / len(column)

@@ -16,11 +16,15 @@ class Lasso(Learner):
 
     It solves the problem that scikit-learn's ``LassoCV`` does, but from cross-products that are
     computed once, and it stops lowering the penalty once the held-out loss has turned upwards.
-    The chosen ``penalty_`` is for a standardized target.
+    The fit then lowers the penalty by ``extra_steps`` more steps, each of a quarter. Its final
+    ``penalty_`` is for a standardized target.
     """
 
-    def __init__(self, *, n_folds: int = 10, random_state: int | None = None) -> None:
+    def __init__(
+        self, *, n_folds: int = 10, extra_steps: int = 0, random_state: int | None = None
+    ) -> None:
         self.n_folds = n_folds
+        self.extra_steps = extra_steps
         self.random_state = random_state
 
     def _fit(
@@ -39,6 +43,7 @@ class Lasso(Learner):
         largest = np.abs(whole[1:-1, -1]).max(initial=0) / len(x)
         penalties = largest * PENALTY_STEP ** np.arange(N_PENALTIES)
         chosen = _cross_validate(whole - held_out, held_out, penalties) if len(held_out) > 1 else 0
+        chosen = min(chosen + self.extra_steps, N_PENALTIES - 1)
         self.penalty_, coefficients = penalties[chosen], np.zeros(len(whole))
         # The first penalty leaves no slope, but solving for it would leave one of rounding error.
         for penalty in penalties[1 : chosen + 1]:

@@ -45,11 +45,12 @@ def test_agrees_with_doubleml(name, reference):
 def test_targeting_agrees_with_r(kind, suffix, reference):
     data, expected = (
         reference("tmle_input.csv"),
-        reference("tmle_fixed_nuisance.json")["values"][kind]["default"],
+        reference("tmle_fixed_nuisance.json")["values"][kind]["weighted"],
     )
     y, d, e, *means = data[[f"Y_{suffix}", "A", "g", f"Q0_{suffix}", f"Q1_{suffix}"]].to_numpy().T
     chances = np.maximum([1 - e, e], expected["g_lower_bound"])
-    mu0, mu1 = target_means(y, d, np.array(means), 1 / chances, np.ones(500), (y.min(), y.max()))
+    clever = 1 / np.where(d, chances[1], chances[0])
+    mu0, mu1 = target_means(y, d, np.array(means), clever, (y.min(), y.max()))
     scores = doubly_robust_scores(y, d, np.where(d, chances[1], 1 - chances[0]), mu0, mu1)
     found = [mu0.mean(), mu1.mean(), scores.mean(), scores.std(ddof=1) / 500**0.5]
     np.testing.assert_allclose(
@@ -73,7 +74,7 @@ class Given(DummyRegressor):
 
 def test_tmle_as_a_whole_agrees_with_r(reference):
     data = reference("tmle_input.csv").assign(arm=lambda frame: frame["A"] + frame["g"] / 10)
-    expected = reference("tmle_fixed_nuisance.json")["values"]["continuous"]["default"]
+    expected = reference("tmle_fixed_nuisance.json")["values"]["continuous"]["weighted"]
     columns = ["arm", "g", "Q0_cont", "Q1_cont"]
 
     def given(names, unit):
