@@ -278,7 +278,7 @@ class CausalForest:
         self.propensity_, self._overlap = e, Propensity(e)
         if known is None:
             self._overlap = Propensity.clipped(e, share=treated_share(study))
-        self._z, self._z_mean = study.d, self.propensity_
+        self._z, self._z_mean = study.arms, e
 
     def _shift_in_treatment(self) -> Floats:
         return fitted_study(self).d - self.propensity_

@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hetlab.average.instruments import WEAK_F, refuse_varying_propensity
+from hetlab.average.instruments import WEAK_F
 from hetlab.conditional.forest import CausalForest
 from hetlab.core.arrays import Floats
 from hetlab.core.estimates import Estimates
 from hetlab.core.fitting import fitted_study
-from hetlab.core.nuisances import treated_share
-from hetlab.core.scores import Propensity, average_score, doubly_robust_scores, regress_on_units
+from hetlab.core.scores import average_score, doubly_robust_scores, regress_on_units
 from hetlab.core.wording import counted
 
 if TYPE_CHECKING:
@@ -37,9 +36,10 @@ class InstrumentalForest(CausalForest):
     monotonicity and exclusion at every :math:`x`. An instrument with an overall :math:`F` below
     10 is refused, and a row where it is locally weak gets an unbounded interval.
 
-    The options and methods are those of :class:`CausalForest`, but ``propensity_model`` is always
-    fitted, to both the treatment and the instrument. :meth:`ate` averages :math:`\tau(X_i)` over
-    rows, and :meth:`late` over compliers. Taught in :doc:`/lectures/09_causal_forests`.
+    The options and methods are those of :class:`CausalForest`, but ``propensity_model`` is fitted
+    to the treatment, and also to the instrument unless the study declares its propensity.
+    :meth:`ate` averages :math:`\tau(X_i)` over rows, and :meth:`late` over compliers.
+    Taught in :doc:`/lectures/09_causal_forests`.
 
     Examples
     --------
@@ -92,14 +92,11 @@ class InstrumentalForest(CausalForest):
         return dz / zz
 
     def _centre(self, rng: np.random.Generator) -> None:
+        super()._centre(rng)
         study = fitted_study(self)
-        refuse_varying_propensity(study)
-        self._z = study.z
-        self.outcome_mean_, chance = self._held_out_means(study.y, self.outcome_model, None, rng)
-        self.propensity_, self._z_mean = self._held_out_means(
-            study.d, self.propensity_model, chance, rng
+        self.propensity_, _ = self._held_out_means(
+            study.d, self.propensity_model, self._z_mean, rng
         )
-        self._overlap = Propensity.clipped(chance, share=treated_share(study))
         design = np.column_stack([study.z - self._z_mean, np.ones(study.n)])
         first_stage = regress_on_units(study, design, study.d - self.propensity_)[0]
         self._first_stage, error = first_stage.estimate[0], first_stage.std_error[0]

@@ -248,9 +248,8 @@ def test_the_instrumental_forest_removes_hidden_confounding():
         hl.InstrumentalForest(n_estimators=400, random_state=0).fit(study),
         2 * (study.frame["x"] > 0),
     )
-    assert (
-        abs(np.mean(forest.oof_cate_ - truth)) < 0.15 < np.mean(fitted(study).oof_cate_ - truth) / 4
-    )
+    naive = fitted(hl.Study(study.frame, "y", "d", study.covariates))
+    assert abs(np.mean(forest.oof_cate_ - truth)) < 0.15 < np.mean(naive.oof_cate_ - truth) / 4
     assert (
         forest.predict_interval()
         .tidy()
