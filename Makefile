@@ -6,6 +6,8 @@ BUILD ?= .
 UV := .venv-uv/bin/uv
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+# A missing wheel then fails at once, instead of compiling. causaldata has none, but is pure Python.
+WHEELS_ONLY := --only-binary :all: --no-binary causaldata
 COLAB := .venv-colab
 PEERS := .venv-peers
 R_PEERS := .venv-r
@@ -20,10 +22,9 @@ book: $(INSTALLED)
 	rm -rf "$(BUILD)/_build"
 	$(BIN)/jupyter-book build . --path-output "$(BUILD)" --warningiserror --keep-going --quiet
 
-# A file stays on one worker, since a notebook's cells share a kernel. The workers fill the cores,
-# so the numerical libraries' own threads would only get in their way.
+# The workers fill the cores, so the numerical libraries' own threads would only get in their way.
 test: $(INSTALLED)
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup --no-loadscope-reorder
 
 # ONLY=06 picks lectures by the start of their name. FORCE=1 runs unchanged ones too.
 lectures: $(INSTALLED)
@@ -48,9 +49,10 @@ benchmarks: $(PEERS)/.installed $(R_PEERS)/.installed
 	for name in $(or $(ONLY),$(BENCHMARKS)); do $(PEERS)/bin/python -m benchmarks.$$name || exit; done
 
 # About an hour and a quarter. It resumes where it stopped; FORCE=1 starts again. ONLY=aipw picks methods.
-audit: $(PEERS)/.installed
+audit: $(INSTALLED) $(PEERS)/.installed
 	$(if $(FORCE),rm -f benchmarks/audit/saved/$(ONLY)*)
 	$(PEERS)/bin/python -m benchmarks.audit $(ONLY)
+	$(if $(ONLY),,OMP_NUM_THREADS=1 $(BIN)/pytest -m audit --numprocesses auto tests)
 
 # Run outside this folder: here pyenv would read .python-version, and fail if it lacks that one.
 $(UV):
@@ -60,7 +62,8 @@ $(UV):
 # Whoever makes .venv anew, with any Python, rewrites pyvenv.cfg.
 $(INSTALLED): .python-version requirements.txt pyproject.toml $(wildcard .venv/pyvenv.cfg) | $(UV)
 	$(UV) venv --quiet --clear
-	$(UV) pip install --quiet --python $(BIN)/python --no-deps -r requirements.txt -e .
+	$(UV) pip install --quiet --python $(BIN)/python --no-deps $(WHEELS_ONLY) -r requirements.txt
+	$(UV) pip install --quiet --python $(BIN)/python --no-deps -e .
 	touch $@
 
 $(COLAB)/.installed: tests/book/colab-requirements.txt | $(UV)

@@ -1,4 +1,4 @@
-"""Skip what needs a download that is absent. In CI nothing is skipped."""
+"""Share the tests among workers, and outside CI skip those whose download is absent."""
 
 import os
 
@@ -19,9 +19,26 @@ def needed_downloads(item):
     return [name for marker in item.iter_markers("downloads") for name in marker.args]
 
 
+# This must run before xdist reads the groups.
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    if os.environ.get("CI"):
-        return
+    share_out(items)
+    if not os.environ.get("CI"):
+        skip_absent_downloads(items)
+
+
+def share_out(items):
+    """Keep each file on one worker, since its tests share fits and its cells share a kernel.
+
+    The browser's tests share nothing, so they come last and go to whichever worker is free.
+    """
+    items.sort(key=lambda item: item.path.name == "test_browser.py")
+    for item in items:
+        if item.path.name != "test_browser.py":
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+
+
+def skip_absent_downloads(items):
     needs = {item: needed_downloads(item) for item in items}
     absent = {name for name in set().union(*needs.values()) if not hl.datasets.is_downloaded(name)}
     for item, names in needs.items():

@@ -1,10 +1,7 @@
 """Data as people really save them give the clean result, or a message that names the cause."""
 
 import io
-import traceback
-import warnings
 from functools import cache
-from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -248,7 +245,7 @@ def test_is_refused_with_its_cause(case):
 @pytest.mark.parametrize("factor", [1e6, 1e-6])
 def test_the_answer_follows_the_units_of_the_outcome(factor, method):
     found = numbers(method, declare(recoded("y", lambda y: y * factor)(clean())))
-    np.testing.assert_allclose(found / factor, clean_result(method), rtol=1e-6, atol=1e-8)
+    np.testing.assert_allclose(found / factor, clean_result(method), rtol=1e-6)
 
 
 @pytest.mark.parametrize("method", WEIGHTED)
@@ -431,19 +428,50 @@ AWKWARD = {
     "matched pairs of clusters": lambda: declare(clean(pairs=True), strata="pair"),
 }
 
+# The only refusals allowed: for each case, the cause that is named and the methods that name it.
+REFUSALS = {
+    "four clusters": {
+        "2 treated and 2 control clusters": (
+            "generic_ml compare_models individual_intervals CausalTree PolicyTree BudgetRule"
+        ),
+        "at least 8 independent": "CausalForest InstrumentalForest",
+        "predict the treatment almost perfectly": "marginal_effects",
+    },
+    "twelve rows": {
+        "fewer than 2 rows in an arm": "subgroup_effects",
+        "too few for": "generic_ml oaxaca_blinder",
+        "too extreme for the smaller arm": "quantile_effects decompose_distribution",
+        "more than 10 rows in each arm": "BARTLearner",
+        "predict the treatment almost perfectly": "marginal_effects",
+    },
+    "an outcome that varies in one arm": {"never varies in arm 0": "BARTLearner"},
+    "more covariates than clusters": {
+        "reproduces the treatment": "regression_adjustment marginal_effects"
+    },
+    "a stratum where no one takes up the offer": {
+        "everyone has the same value of 'd'": (
+            "difference_in_means regression_adjustment randomization_inference matching"
+        ),
+        "needs the known probability": "horvitz_thompson hajek generic_ml",
+        "To allow for the strata": "marginal_effects",
+    },
+    "matched pairs of clusters": {"To allow for the strata": "marginal_effects"},
+}
 
+
+@pytest.mark.filterwarnings("ignore::UserWarning", "error::RuntimeWarning")
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("case", AWKWARD)
-def test_an_awkward_study_gets_numbers_or_our_own_refusal(case, method):
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        warnings.simplefilter("error", RuntimeWarning)
-        try:
-            found = numbers(method, AWKWARD[case]())
-        except ValueError as refusal:
-            origin = traceback.extract_tb(refusal.__traceback__)[-1]
-            assert origin.line.startswith("raise") and "hetlab" in Path(origin.filename).parts[-3:]
-        else:
-            assert not found.isna().any(axis=None)
+def test_an_awkward_study_gets_numbers_or_the_expected_refusal(case, method):
+    study = AWKWARD[case]()
+    causes = {
+        name: cause for cause, names in REFUSALS.get(case, {}).items() for name in names.split()
+    }
+    if method in causes:
+        with pytest.raises(ValueError, match=causes[method]):
+            numbers(method, study)
+    else:
+        assert not numbers(method, study).isna().any(axis=None)
 
 
 @pytest.mark.parametrize("method", taking("n_folds"))

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from tools.run_lectures import update
 
@@ -35,9 +36,14 @@ def built_site(source, output, repository):
 
 
 @pytest.fixture(scope="session")
-def site(tmp_path_factory):
-    """The course, as a fork would publish it."""
-    return built_site(ROOT, tmp_path_factory.mktemp("site"), FORK)
+def site(tmp_path_factory, worker_id):
+    """The course, as a fork would publish it. The first worker to ask builds it for them all."""
+    own = tmp_path_factory.getbasetemp()
+    shared = own if worker_id == "master" else own.parent
+    with FileLock(shared / "site.lock"):
+        if not (shared / "site").exists():
+            built_site(ROOT, own / "build", FORK).rename(shared / "site")
+    return shared / "site"
 
 
 @pytest.fixture(scope="session")
