@@ -46,7 +46,7 @@ def group_panels(tidy: pd.DataFrame) -> np.ndarray:
     return axes
 
 
-@mpl.rc_context(STYLE)
+@mpl.rc_context(STYLE | {"figure.constrained_layout.use": False})  # seaborn lays out its own grid
 def pairs(frame: pd.DataFrame, label: str) -> np.ndarray:
     """Draw each column's histogram, and below them each pair of columns with its correlation."""
     frame = frame.rename(columns=as_text).reset_index(drop=True)

@@ -15,7 +15,7 @@ from hetlab.core.scores import doubly_robust_scores
 
 RIGHT = {
     "outcome_model": LinearRegression(),
-    "propensity_model": LogisticRegression(C=1e12, solver="newton-cholesky", tol=1e-12),
+    "propensity_model": LogisticRegression(alpha=0, solver="newton-cholesky", tol=1e-12),
 }
 
 

@@ -15,7 +15,7 @@ from sklearn.tree import DecisionTreeRegressor
 import hetlab as hl
 from hetlab.conditional.ensembles import _convex_weights
 
-OLS, LOGIT = LinearRegression(), LogisticRegression(C=1e12, solver="newton-cholesky", tol=1e-12)
+OLS, LOGIT = LinearRegression(), LogisticRegression(alpha=0, solver="newton-cholesky", tol=1e-12)
 LINEAR = {"outcome_model": OLS, "propensity_model": LOGIT, "effect_model": OLS}
 LEARNERS = [hl.SLearner, hl.TLearner, hl.XLearner, hl.RLearner, hl.DRLearner]
 
