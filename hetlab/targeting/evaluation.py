@@ -16,7 +16,7 @@ from hetlab.core.estimates import Estimates, points
 from hetlab.core.inference import StudentT
 from hetlab.core.options import require_count
 from hetlab.core.scores import column_means
-from hetlab.core.splitting import independent_units
+from hetlab.core.splitting import independent_units, split_study
 from hetlab.core.study import Study, require_study
 from hetlab.core.wording import counted
 from hetlab.targeting.holdout import Scored
@@ -70,9 +70,10 @@ def rate(
     Parameters
     ----------
     priority
-        A hetlab model, a column, or a dict of up to five of those by name, to compare them. If
+        A hetlab model, a column's name, an array with a number for each row in use, or a Series,
+        which is matched by its index. A dict of up to five of those by name compares them. If
         there is a model, a copy is fitted on half of the clusters and every rule is judged on the
-        other half. A column must have been fixed without these outcomes: a model's ``oof_cate_``
+        other half. Numbers must have been fixed without these outcomes: a model's ``oof_cate_``
         was not, and would make the test reject too often.
     outcome_model, propensity_model, n_folds
         How the scores are cross-fitted, as in :func:`aipw`.
@@ -93,18 +94,22 @@ def rate(
     rules = dict(priority) if isinstance(priority, Mapping) else {"rule": priority}
     require_count("The number of rules", len(rules), most=MAX_RULES)
     multipliers = Multipliers.checked(N_BOOT, random_state)
-    columns = [_column(study, rule) for rule in rules.values() if isinstance(rule, str)]
+    fixed = {name: _priorities(study, rule) for name, rule in rules.items() if _is_fixed(rule)}
     seed = multipliers.seed
     scored = judging = Scored.of(study, (outcome_model, propensity_model), n_folds, seed, n_jobs)
     scored.overlap.warn()
-    if len(columns) < len(rules):
-        training, judging = scored.halves(seed)
+    is_judging = np.ones(study.n, dtype=bool)
+    if len(fixed) < len(rules):
+        # Pooling held-out predictions from several folds would not do: each fold's rule depends
+        # on the outcomes that judge the others, and tests would reject far too often.
+        is_judging = split_study(study, 2, np.random.default_rng([seed, 1]), least=2) == 1
+        training, judging = study.subset(~is_judging), scored.subset(is_judging)
     held_out, notes = judging.study, scored.describe(judging)
 
     rankings = []
     for name, rule in rules.items():
-        if isinstance(rule, str):
-            values = _column(held_out, rule)
+        if name in fixed:
+            values = fixed[name][is_judging]
         else:
             values = coarsened(refit(rule, training, seed).predict(held_out.frame), study.y.std())
         rankings.append(Ranking(judging.scores, values, held_out.weights))
@@ -150,10 +155,20 @@ def rate(
     )
 
 
-def _column(study: Study, name: str) -> Floats:
-    if name in (study.outcome, study.treatment):
-        raise ValueError(f"A priority must be known before treatment, so {name!r} cannot be one.")
-    values = as_numbers(find_column(study.frame, name, "priority"), "priority")
+def _is_fixed(rule: Any) -> bool:
+    return isinstance(rule, str) or pd.api.types.is_list_like(rule)
+
+
+def _priorities(study: Study, rule: Any) -> Floats:
+    """Read a priority for each row in use, from a column's name or from the numbers themselves."""
+    is_name = isinstance(rule, str)
+    column = find_column(study.frame, rule, "priority") if is_name else _lined_up(study, rule)
+    name, values = str(column.name), as_numbers(column, "priority")
+    for role, after in (("outcome", study.y), ("treatment", study.d)):
+        if np.array_equal(values, after) or (is_name and rule == study.roles[role]):
+            raise ValueError(
+                f"A priority must be known before treatment, so the {role} cannot be one."
+            )
     refuse_missing_codes(values, "priority", name)
     if count := int(np.isnan(values).sum()):
         raise ValueError(
@@ -161,3 +176,20 @@ def _column(study: Study, name: str) -> Floats:
             "priority that such people should have."
         )
     return values
+
+
+def _lined_up(study: Study, numbers: Any) -> pd.Series:
+    index = study.frame.index
+    if isinstance(numbers, pd.Series) and not numbers.index.equals(index):
+        if not (numbers.index.is_unique and index.isin(numbers.index).all()):
+            raise ValueError(
+                "A Series of priorities is matched by its index, which must hold each label of "
+                "study.frame once. To match by position, pass its .to_numpy()."
+            )
+        numbers = numbers.reindex(index)
+    if np.shape(numbers) not in ((study.n,), (study.n, 1)):
+        raise ValueError(
+            f"Give one priority for each of the {study.n:,} rows of study.frame, not an array of "
+            f"shape {np.shape(numbers)}."
+        )
+    return pd.Series(np.ravel(numbers), name=getattr(numbers, "name", None) or "array")

@@ -1,14 +1,11 @@
-"""Fit a rule on one half of the clusters, and judge it on the other."""
+"""The doubly robust scores by which rankings and rules are judged."""
 
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from hetlab.average.doubly_robust import fit_for_scores
 from hetlab.core.arrays import Floats, Mask
 from hetlab.core.scores import Propensity
-from hetlab.core.splitting import split_study
 from hetlab.core.study import Study
 
 
@@ -27,17 +24,8 @@ class Scored:
         fit = fit_for_scores(study, models, n_folds, seed, n_jobs)
         return cls(study, fit.scores(), fit.propensity())
 
-    def halves(self, seed: int) -> tuple[Study, "Scored"]:
-        """Return a half to learn from, and the other half with its scores.
-
-        Pooling held-out predictions from several folds would not do: each fold's rule depends on
-        the outcomes that judge the others, and tests would reject far too often.
-        """
-        is_judging: Mask = (
-            split_study(self.study, 2, np.random.default_rng([seed, 1]), least=2) == 1
-        )
-        judging = Scored(self.study.subset(is_judging), self.scores[is_judging], self.overlap)
-        return self.study.subset(~is_judging), judging
+    def subset(self, rows: Mask) -> "Scored":
+        return Scored(self.study.subset(rows), self.scores[rows], self.overlap)
 
     def describe(self, judging: "Scored") -> list[str]:
         """Say which rows a judgement rests on."""

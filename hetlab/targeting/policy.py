@@ -1,17 +1,18 @@
 """What a rule for whom to treat is worth, on people that it has not seen."""
 
-from dataclasses import replace
 from functools import cached_property
 from numbers import Real
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from hetlab.core.arrays import Integers
+from hetlab.core.arrays import Floats, Integers, Mask, mean_by
 from hetlab.core.estimates import Estimates, terms
 from hetlab.core.fitting import fitted_study, fitting
+from hetlab.core.inference import StudentT
 from hetlab.core.scores import Propensity, column_means
+from hetlab.core.splitting import split_study
 from hetlab.core.study import Study
 from hetlab.targeting.holdout import Scored
 
@@ -19,7 +20,7 @@ RIVALS = ["over treating none", "over treating all", "over treating at random"]
 
 
 class Policy:
-    """A rule that is written in terms of ``_fit`` and ``predict``."""
+    """A rule that is written in terms of ``_fit``, ``predict`` and ``_refitted_chances``."""
 
     cost: float
     outcome_model: Any
@@ -46,29 +47,47 @@ class Policy:
         raise NotImplementedError
 
     def value(self) -> Estimates:
-        """Estimate the gain per person, net of cost, over three rules that need no data.
+        r"""Estimate the fitted rule's gain per person, net of cost, over three simple rules.
 
-        A copy of the rule is learned on half of the clusters and judged on the other half, so this
-        is the value of that copy. Treating at random treats the same share as the copy does.
+        With :math:`s` the share that the rule :math:`\pi` treats, its gain over treating none is
+
+        .. math:: s \, E[\tau_i - c] + \operatorname{Cov}(\pi(X_i), \tau_i).
+
+        The covariance is its gain over treating that share at random. The rows that chose the
+        rule would flatter it, so it is estimated with each row's decision from a refit without
+        the row's fold. Refits differ from the rule and depend on each other's rows, so the standard
+        error of their difference from the rule is added to the usual one. That allowance is
+        cautious rather than exact, and it vanishes where every refit agrees with the rule.
         """
-        fitted_study(self)
-        training, judging = self._scored.halves(self._seed)
-        # Half of the clusters fill fewer folds.
-        options = {"random_state": self._seed, "n_folds": self.n_folds // 2 + 1}
-        copy = replace(cast(Any, self), **options).fit(training.for_refit())
-        held_out = judging.study
-        treats, net = copy.predict(held_out.frame), judging.scores - self.cost
-        share, mean = (np.average(values, weights=held_out.weights) for values in (treats, net))
-        gains = np.column_stack([treats * net, (treats - 1) * net, (treats - share) * (net - mean)])
-        means, note = column_means(held_out, gains)
-        outcome = held_out.outcome
+        study, scored = fitted_study(self), self._scored
+        treats, net = self._chances(study.frame), scored.scores - self.cost
+        share, mean = (np.average(values, weights=study.weights) for values in (treats, net))
+        # A rule that treats everyone alike has picked no lucky rows.
+        unseen = self._unseen(share) if np.ptp(treats) > 0 else treats
+        gains = [unseen * net, (unseen - 1) * net, (unseen - share) * (net - mean)]
+        difference = (treats - unseen) * (net - mean)
+        means, note = column_means(study, np.column_stack([*gains, difference]))
+        errors = means.std_error[:-1] + means.std_error[-1]
+        refits = (
+            f"The rule treats {share:.0%}. Refits in {self.n_folds} folds judge its choice of "
+            "whom, and the errors are widened for how far they differ from it."
+        )
         return Estimates(
             terms(*RIVALS),
-            means,
-            f"Held-out gain in {outcome} per person, net of a cost of {self.cost:g}",
-            [*self._scored.describe(judging), f"The rule treats {share:.0%} of that half. {note}"],
-            f"Gain in {outcome} per person",
+            StudentT(means.estimate[:-1], errors, means.df[:-1]),
+            f"Held-out gain in {study.outcome} per person, net of a cost of {self.cost:g}",
+            [*scored.describe(scored), f"{refits} {note}"],
+            f"Gain in {study.outcome} per person",
         )
+
+    def _unseen(self, share: float) -> Floats:
+        """Decide each row by a refit without its fold, shifted to treat the rule's own share."""
+        study = self.study_
+        folds = split_study(study, self.n_folds, np.random.default_rng([self._seed, 1]))
+        chances = np.empty(study.n)
+        for fold in range(self.n_folds):
+            chances[folds == fold] = self._refitted_chances(folds == fold)
+        return chances - mean_by(folds, chances, study.weights)[folds] + share
 
     @cached_property
     def _scored(self) -> Scored:
@@ -80,4 +99,12 @@ class Policy:
         return self._scored.overlap
 
     def _fit(self, study: Study) -> None:
+        raise NotImplementedError
+
+    def _chances(self, frame: pd.DataFrame) -> Floats:
+        """Give each row's chance of being treated: 0 or 1, unless a lottery decides."""
+        return self.predict(frame).astype(float)
+
+    def _refitted_chances(self, is_held_out: Mask) -> Floats:
+        """Give those chances for some of the study's rows, learning from the others alone."""
         raise NotImplementedError

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from hetlab.conditional.partition import Node
 from hetlab.conditional.rules import describe, paths
-from hetlab.core.arrays import Integers
+from hetlab.core.arrays import Floats, Integers, Mask
 from hetlab.core.fitting import encoded, fitted_study
 from hetlab.core.options import require_count
 from hetlab.core.study import Study
@@ -40,7 +41,8 @@ class PolicyTree(Policy):
     cost
         What it costs to treat one person, in the outcome's units.
     outcome_model, propensity_model, n_folds
-        How the scores are cross-fitted, as in :func:`aipw`.
+        How the scores are cross-fitted, as in :func:`aipw`. :meth:`value` searches again for each
+        fold.
 
     Attributes
     ----------
@@ -71,10 +73,7 @@ class PolicyTree(Policy):
     def predict(self, frame: pd.DataFrame) -> Integers:
         """Give 1 to each row that should be treated, else 0. Columns are matched by name."""
         x = encoded(self, frame).matrix
-        treats = np.zeros(len(x), dtype=int)
-        for leaf, rows in self._root.leaves(x, np.arange(len(x))):
-            treats[rows] = leaf.effect
-        return treats
+        return _decisions(self._root, x)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the rules from left to right, ending in each leaf's decision and size."""
@@ -104,8 +103,7 @@ class PolicyTree(Policy):
         require_count("max_depth", self.max_depth, most=2)
         require_feasible(study.x.matrix, self.max_depth)
         self.scores_, x = self._scored.scores, study.x.matrix
-        rewards = study.weights * (self.scores_ - self.cost)
-        self._root = best_tree(x, rewards, self.max_depth, self.n_jobs)
+        self._root = self._search(np.ones(study.n, dtype=bool))
         leaves = zip(
             paths(self._root, study.x), self._root.leaves(x, np.arange(study.n)), strict=True
         )
@@ -114,9 +112,24 @@ class PolicyTree(Policy):
             columns=["rule", "treat", "rows"],
         )
 
+    def _search(self, rows: Mask) -> Node:
+        rewards = self.study_.weights * (self.scores_ - self.cost)
+        return best_tree(self.study_.x.matrix[rows], rewards[rows], self.max_depth, self.n_jobs)
+
+    def _refitted_chances(self, is_held_out: Mask) -> Floats:
+        root = self._search(~is_held_out)
+        return _decisions(root, self.study_.x.matrix[is_held_out]).astype(float)
+
     def _table(self) -> Table:
         decisions = self.leaves_["treat"].map({True: "treat", False: "do not treat"})
         rows = self.leaves_["rows"].map("{:,}".format)
         cells = pd.DataFrame({"rule": self.leaves_["rule"], "decision": decisions, "rows": rows})
         title = f"Policy tree for {self.study_.treatment}, at a cost of {self.cost:g}"
         return Table(title, cells, self._scored.describe(self._scored), n_labels=2)
+
+
+def _decisions(root: Node, x: Floats) -> Integers:
+    treats = np.zeros(len(x), dtype=int)
+    for leaf, rows in root.leaves(x, np.arange(len(x))):
+        treats[rows] = leaf.effect
+    return treats

@@ -3,6 +3,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 from scipy import stats
+from sklearn.linear_model import LinearRegression
 
 import hetlab as hl
 from hetlab.targeting.toc import Ranking, half_samples
@@ -60,10 +61,10 @@ def test_a_model_never_sees_the_clusters_that_judge_it():
             return super().predict(frame)
 
     study = hl.simulate.experiment(800, n_clusters=40, random_state=0)
-    for judge in (lambda: hl.rate(study, Spy()), hl.BudgetRule(model=Spy()).fit(study).value):
-        seen.clear()
-        judge()
-        assert len(seen["fit"]) == len(seen["judge"]) == 20 and not seen["fit"] & seen["judge"]
+    hl.rate(study, Spy())
+    assert len(seen["fit"]) == len(seen["judge"]) == 20 and not seen["fit"] & seen["judge"]
+    hl.BudgetRule(model=Spy()).fit(study).value()
+    assert (len(seen["fit"]), len(seen["judge"])) == (32, 8) and not seen["fit"] & seen["judge"]
 
 
 def test_a_difference_allows_for_the_rules_sharing_their_rows():
@@ -87,11 +88,32 @@ def test_unusable_priorities_are_refused():
         ("gaps", "missing in 200 rows"),
         ("y", "before treatment"),
         ({}, "rules"),
+        (study.y, "before treatment"),
+        (np.arange(399), "each of the 400 rows"),
+        ([None, 1] * 200, "missing in 200 rows"),
+        (frame["x1"].iloc[1:], "matched by its index"),
     ]:
         with pytest.raises(ValueError, match=message):
             hl.rate(study, priority)
     with pytest.raises(TypeError, match="a hetlab model"):
-        hl.rate(study, np.arange(400))
+        hl.rate(study, LinearRegression())
+
+
+def test_priorities_as_numbers_equal_the_same_column():
+    frame = hl.simulate.experiment(400, random_state=0).frame
+    frame.loc[:9, "y"] = np.nan
+    study = hl.Study(frame, "y", "d", ["x1"], propensity=0.5, missing="drop")
+    rules = {
+        "model": hl.TLearner(outcome_model="lasso"),
+        "column": "x2",
+        "array": study.frame["x2"].to_numpy(),
+        "list": study.frame["x2"].tolist(),
+        "series": frame["x2"].iloc[::-1],
+    }
+    areas = hl.rate(study, rules, outcome_model="lasso", random_state=0).select(term="autoc")
+    estimates = areas.tidy().set_index("rule")["estimate"]
+    assert (estimates[["array", "list", "series"]] == estimates["column"]).all()
+    assert estimates["column"] != 0
 
 
 def test_rounding_error_in_a_flat_model_is_no_ranking():

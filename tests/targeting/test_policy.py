@@ -1,9 +1,17 @@
+from dataclasses import dataclass
+
 import numpy as np
 import pytest
 from scipy import stats
+from sklearn.dummy import DummyRegressor
+from sklearn.linear_model import LinearRegression
+from sklearn.tree import DecisionTreeRegressor
 
 import hetlab as hl
 from hetlab.targeting.search import best_tree
+
+OLS = LinearRegression()
+QUICK = {"outcome_model": OLS, "random_state": 0, "n_jobs": 1}
 
 
 def brute_force(x, rewards, depth):
@@ -74,3 +82,77 @@ def test_a_budget_goes_to_the_largest_effects_and_no_further_than_pays():
     assert loose.predict(study.frame).mean() == pytest.approx(0.5, abs=0.04)
     with pytest.raises(ValueError, match="budget is a share"):
         hl.BudgetRule(budget=20).fit(study)
+
+
+def budget_rule(budget, learner=OLS, **options):
+    model = hl.TLearner(outcome_model=learner, n_jobs=1)
+    return hl.BudgetRule(budget=budget, model=model, **QUICK, **options)
+
+
+def test_a_budget_is_met_on_new_rows_however_the_model_overfits():
+    study, new = (hl.simulate.experiment(1000, random_state=seed) for seed in (0, 1))
+    rule = budget_rule(0.1, DecisionTreeRegressor()).fit(study)
+    for frame in (new.frame, new.frame.query("x1 > 1"), new.frame.head(25)):
+        treats, effects = rule.predict(frame) == 1, rule.model_.predict(frame)
+        assert treats.sum() == len(frame) // 10
+        assert effects[treats].min() >= effects[~treats].max()
+
+
+def test_a_single_row_is_held_to_the_studys_cutoff():
+    study = hl.simulate.experiment(1000, random_state=0)
+    rule, rows = budget_rule(0.2).fit(study), study.frame.head(30)
+    one_by_one = [rule.predict(rows.iloc[[k]]).item() for k in range(30)]
+    assert one_by_one == rule.predict(study.frame)[:30].tolist() and any(one_by_one)
+    assert rule.predict(rows.head(0)).shape == (0,)
+
+
+def test_a_budget_counts_rows_by_their_weights():
+    frame = hl.simulate.experiment(1000, random_state=0).frame.eval("w = 1 + 4 * (x1 > 0)")
+    rule = budget_rule(0.2).fit(hl.Study(frame, "y", "d", ["x1"], propensity=0.5, weights="w"))
+    assert 0.198 < np.average(rule.predict(frame), weights=frame["w"]) <= 0.2
+    assert rule.predict(frame.drop(columns="w")).sum() == 200
+    with pytest.raises(ValueError, match="missing or negative in 1,000 rows"):
+        rule.predict(frame.assign(w=-1))
+
+
+def test_a_flat_model_holds_a_lottery_worth_its_share_of_the_average():
+    study = hl.simulate.experiment(1000, random_state=0)
+    with pytest.warns(UserWarning, match="flat across 1,000 rows"):
+        rule = budget_rule(0.3, DummyRegressor()).fit(study)
+    treats = rule.predict(study.frame)
+    assert treats.sum() == 300 and 120 < treats[:500].sum() < 180
+    value, average = rule.value(), hl.aipw(study, **QUICK)["ate"]
+    for column in ("estimate", "std_error"):
+        assert value["over treating none"][column] == pytest.approx(0.3 * average[column], rel=0.03)
+    assert value["over treating at random"].estimate == pytest.approx(0)
+
+
+def test_a_value_is_that_of_the_fitted_rule_when_its_refits_would_treat_no_one():
+    study = hl.simulate.experiment(1000, effect="constant", random_state=0)
+
+    @dataclass(kw_only=True, eq=False)
+    class NeedsEveryRow(hl.TLearner):
+        def predict(self, frame):
+            return frame["x2"].to_numpy() * (self.study_.n == 1000)
+
+    value = hl.BudgetRule(budget=0.3, model=NeedsEveryRow(), **QUICK).fit(study).value()
+    assert "treats 30%" in repr(value)
+    assert 0 < value["over treating none"].conf_low < 0.3 < value["over treating none"].conf_high
+
+
+@pytest.mark.audit
+@pytest.mark.parametrize("strength", [0, 0.4, 1])
+@pytest.mark.parametrize("rule", [hl.PolicyTree(**QUICK), budget_rule(0.3)], ids=["tree", "budget"])
+def test_the_intervals_cover_the_fitted_rules_own_gains(rule, strength):
+    def draw(n, seed):
+        return hl.simulate.experiment(
+            n, effect=lambda x: strength * (x["x1"] + 0.3), n_clusters=n // 5, random_state=seed
+        )
+
+    population, covered = draw(10_000, 1000).frame, []
+    for seed in range(60):
+        value = rule.fit(draw(400, seed)).value().tidy()
+        treats = rule.predict(population)
+        gains = [np.mean((treats - rival) * population["tau"]) for rival in (0, 1, treats.mean())]
+        covered.append((value["conf_low"] <= gains) & (gains <= value["conf_high"]))
+    assert np.mean(covered, axis=0).min() >= 0.9
