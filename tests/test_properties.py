@@ -1,6 +1,7 @@
 """What may and may not change a result, for every public method."""
 
 import inspect
+import warnings
 from functools import cache
 
 import numpy as np
@@ -138,8 +139,11 @@ def test_an_option_of_one_name_has_one_default():
 @pytest.mark.parametrize("method", taking("propensity_model"))
 def test_a_known_propensity_is_used_in_place_of_any_model_of_it(method):
     # The instrumental forest's model also serves the instrument, whose chances are not declared.
-    found = numbers(method, declare(clean()), propensity_model="lasso")
-    assert found.equals(usual(method)) == (method != "InstrumentalForest")
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        found = numbers(method, declare(clean()), propensity_model="lasso")
+    is_unused = method != "InstrumentalForest"
+    assert found.equals(usual(method)) == is_unused
+    assert sum("propensity_model is not used" in str(w.message) for w in caught) == is_unused
 
 
 @pytest.mark.parametrize("method", taking("outcome_model"))

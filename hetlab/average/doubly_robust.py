@@ -104,6 +104,7 @@ def aipw(
     1
     """
     require_study(study)
+    study.warn_if_unused(propensity_model)
     plan = _Plan("AIPW", term_for(target), outcome_model, propensity_model, n_folds, folds)
 
     def regression(fit: Nuisances) -> tuple[Floats, Floats]:
@@ -148,6 +149,7 @@ def dml(
     1
     """
     require_study(study)
+    study.warn_if_unused(propensity_model)
     plan = _Plan(
         "Double machine learning",
         "ate",
@@ -209,6 +211,7 @@ def tmle(
     1
     """
     require_study(study)
+    study.warn_if_unused(propensity_model)
     low, high = bounds or (study.y.min(), study.y.max())
     if not -np.inf < low <= study.y.min() or not study.y.max() <= high < np.inf:
         raise ValueError(

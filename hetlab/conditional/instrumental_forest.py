@@ -12,6 +12,7 @@ from hetlab.core.arrays import Floats
 from hetlab.core.estimates import Estimates
 from hetlab.core.fitting import fitted_study
 from hetlab.core.scores import average_score, doubly_robust_scores, regress_on_units
+from hetlab.core.study import Study
 from hetlab.core.wording import counted
 
 if TYPE_CHECKING:
@@ -77,6 +78,10 @@ class InstrumentalForest(CausalForest):
         scores = late + (on_outcome - late * on_treatment) / first_stage
         notes = ["The late averages over compliers.", *self._overlap.notes]
         return average_score(study, scores, "late", self._title("local average effect"), notes)
+
+    def _needs_propensity_model(self, study: Study) -> bool:
+        """Take-up is never known by design."""
+        return True
 
     def _residuals(self, effects: Floats) -> Floats:
         study = fitted_study(self)

@@ -144,11 +144,15 @@ class XLearner(EffectModel):
         mu0, mu1 = (model.predict(study.x) for model in outcomes)
         imputed = np.where(study.d == 1, study.y - mu0, mu1 - study.y)
         self._models = _by_arm(self, study, self.effect_model, imputed, "The effect model")
-        if study.declared_propensity is not None and np.ptp(study.propensity) == 0:
+        if not self._needs_propensity_model(study):
             self._propensity = Fitted(None, None, study.propensity[0], 0.0, "")
         else:
             wanted = Prediction(resolve(self.propensity_model), study.d, "The propensity model")
             (self._propensity,) = fit_all([wanted], study, seed=self._seed, n_jobs=1)
+
+    def _needs_propensity_model(self, study: Study) -> bool:
+        """A known propensity that varies says nothing about new rows."""
+        return study.declared_propensity is None or bool(np.ptp(study.propensity) > 0)
 
     def _predict(self, x: Covariates) -> Floats:
         e = np.clip(self._propensity.predict(x), 0, 1)

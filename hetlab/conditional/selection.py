@@ -66,6 +66,7 @@ def compare_models(
     'lasso'
     """
     require_study(study)
+    study.warn_if_unused(propensity_model)
     if not isinstance(models, Mapping) or not models or CONSTANT in models:
         raise TypeError(f"models must be a dict of hetlab models, none named {CONSTANT!r}.")
     require_choice("baseline", baseline, [CONSTANT, *models])

@@ -105,6 +105,7 @@ def subgroup_effects(
     1      south: 1 less 0     -0.02    0.41
     """
     require_study(study)
+    study.warn_if_unused(propensity_model)
     multipliers, units = Multipliers.checked(n_boot, random_state), independent_units(study)
     names = [by] if isinstance(by, str) else list(dict.fromkeys(by))
     variables = {name: _groups(study, name, units) for name in names}

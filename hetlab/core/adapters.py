@@ -13,7 +13,7 @@ from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
-from hetlab.core.arrays import Integers
+from hetlab.core.arrays import Floats, Integers
 from hetlab.core.covariates import Covariates
 from hetlab.core.study import Study
 
@@ -34,20 +34,53 @@ def prepared(learner: Any, seed: int, name: str) -> Any:
     return model
 
 
-def _settle(part: Any, seed: int) -> None:
-    """Walk through a learner's options, which also hold its splitters and its search grids."""
+def _settle(model: Any, seed: int) -> None:
+    for part, _ in _parts(model):
+        if isinstance(part, BaseEstimator):
+            options = part.get_params(deep=False)
+            if options.get("random_state", seed) is None:
+                part.set_params(random_state=seed)
+            if options.get("n_jobs") is not None:
+                part.set_params(n_jobs=1)
+        elif hasattr(part, "split") and getattr(part, "random_state", seed) is None:
+            part.random_state = seed
+
+
+def _parts(part: Any, sees_all_rows: bool = True) -> Iterator[tuple[Any, bool]]:
+    """Walk through a learner's options, which also hold its splitters and its search grids.
+
+    Say of each part whether it is fitted to all the rows, and not to folds or samples of them.
+    """
     if isinstance(part, dict | list | tuple):
         for item in part.values() if isinstance(part, dict) else part:
-            _settle(item, seed)
-    elif isinstance(part, BaseEstimator):
+            yield from _parts(item, sees_all_rows)
+        return
+    yield part, sees_all_rows
+    if isinstance(part, BaseEstimator):
         options = part.get_params(deep=False)
-        if options.get("random_state", seed) is None:
-            part.set_params(random_state=seed)
-        if options.get("n_jobs") is not None:
-            part.set_params(n_jobs=1)
-        _settle(options, seed)
-    elif hasattr(part, "split") and getattr(part, "random_state", seed) is None:
-        part.random_state = seed
+        resamples = bool({"cv", "n_estimators", "min_samples"} & set(options))
+        yield from _parts(options, sees_all_rows and not resamples)
+
+
+def split_by_cluster(model: Any, y: Floats, clusters: Integers, name: str) -> None:
+    """Turn a ``cv=GroupKFold()`` into its folds, since ``LassoCV`` and its like take no groups."""
+    for part, sees_all_rows in list(_parts(model)):
+        splitter: Any = getattr(part, "cv", None)
+        if "Group" not in type(splitter).__name__:
+            continue
+        if not sees_all_rows:
+            raise ValueError(
+                f"{name} has {type(splitter).__name__} in a {type(part).__name__} that is itself "
+                "fitted to parts of the rows, where the clusters cannot reach it. Use it in the "
+                "outermost learner only, or use a default learner, such as 'lasso'."
+            )
+        part.cv = list(splitter.split(y, y, clusters))
+
+
+def needs_shares(model: Any) -> bool:
+    """Say whether a regressor's loss needs a target from 0 to 1, as xgboost's logistic one does."""
+    objectives = (getattr(part, "objective", None) for part, _ in _parts(model))
+    return any(isinstance(name, str) and name.endswith(":logistic") for name in objectives)
 
 
 def inputs_for(model: Any, x: Covariates, rows: Integers | slice) -> Any:
@@ -121,8 +154,7 @@ def _keyword(model: Any, option: str) -> str:
     parameters = inspect.signature(model.fit).parameters.values()
     passes_on = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters)
     if option == "groups" and hasattr(model, "cv"):
-        is_used = "Group" in type(model.cv).__name__ and bool(_wrapped(model))
-        return option * (is_used and (passes_on or has_fit_parameter(model, option)))
+        return ""
     if has_fit_parameter(model, option):
         return option
     keywords = {_keyword(member, option) for member in _wrapped(model)}

@@ -15,7 +15,9 @@ from hetlab.core.adapters import (
     fit_options,
     has_probabilities,
     inputs_for,
+    needs_shares,
     prepared,
+    split_by_cluster,
     suits_threads,
 )
 from hetlab.core.arrays import Floats, Integers, Mask, is_two_valued
@@ -70,6 +72,9 @@ def fit_learner(
     model, y = prepared(learner, seed, name), target[rows]
     is_binary = is_two_valued(target)
     origin, unit = (target.min(), np.ptp(target)) if is_binary else (0.0, target.std())
+    if needs_shares(model) and not is_binary:
+        is_share = target.min() >= 0 and target.max() <= 1
+        origin, unit = (0.0, 1.0) if is_share else (target.min(), np.ptp(target))
     if is_classifier(model) and not (is_binary and has_probabilities(model)):
         raise ValueError(
             f"{name} is a classifier, which needs a two-valued target and a predict_proba "
@@ -84,6 +89,7 @@ def fit_learner(
     if isinstance(inputs, np.ndarray) and not get_tags(model).input_tags.allow_nan:
         imputer = Imputer(inputs)
         inputs = imputer.transform(inputs)
+    split_by_cluster(model, y, study.clusters[rows], name)
     stop_if_abandoned()
     # The defaults run in threads, where warnings cannot be filtered safely, and need no help.
     with nullcontext() if suits_threads(model) else as_hetlab_needs():

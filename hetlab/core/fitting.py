@@ -12,9 +12,16 @@ from hetlab.core.study import Study, require_study
 
 @contextmanager
 def fitting(model: Any, study: Study) -> Iterator[None]:
-    """Forget any earlier fit, and this one too if it is cut short. Then warn of weak overlap."""
+    """Forget any earlier fit, and this one too if it is cut short. Then warn of weak overlap.
+
+    A model says so if it ``follows_instrument``, or ``_needs_propensity_model(study)`` although the
+    propensity is known.
+    """
     require_study(study, follows_instrument=getattr(model, "follows_instrument", False))
     study.require_covariates()
+    is_needed = hasattr(model, "_needs_propensity_model") and model._needs_propensity_model(study)
+    if not (is_needed or study.is_for_refit):
+        study.warn_if_unused(getattr(model, "propensity_model", None), stacklevel=5)
     # What a fit leaves behind has a name that starts or ends with an underscore.
     options = {name: value for name, value in vars(model).items() if name == name.strip("_")}
     model.__dict__ = options | {"study_": study}

@@ -12,6 +12,7 @@ from numbers import Integral
 from typing import Any
 
 from joblib import Parallel, delayed
+from joblib.parallel import get_active_backend
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
@@ -40,17 +41,19 @@ def run_tasks[Result](
     """Return ``function(task)`` for each task, in order.
 
     ``threads`` is for work that releases Python's lock. Other work starts in this process, and
-    moves to worker processes only if it proves long enough to repay starting them.
+    moves to worker processes only if it proves long enough to repay starting them. Without
+    ``n_jobs``, it is as ``joblib.parallel_config`` sets it, or else all cores.
     """
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise ValueError(f"n_jobs must be a number of cores, or -1 for all, not {n_jobs!r}.")
 
+    n_jobs = n_jobs or get_active_backend(prefer="processes")[1] or -1
     job = uuid.uuid4()
 
     def in_parallel(rest: Sequence[Any]) -> Iterable[Result]:
         prefer = "threads" if threads else "processes"
         # Large arrays are copied: joblib would share them read-only, which some learners reject.
-        workers = Parallel(n_jobs or -1, prefer=prefer, return_as="generator", max_nbytes=None)
+        workers = Parallel(n_jobs, prefer=prefer, return_as="generator", max_nbytes=None)
         return workers(delayed(_on_one_core)(function, task, job) for task in rest)
 
     def here_while_short() -> Iterator[Result]:

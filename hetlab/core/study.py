@@ -1,6 +1,7 @@
 """The study: the data and the design, declared once and handed to every method."""
 
 import copy
+import warnings
 from collections.abc import Sequence
 from numbers import Real
 from typing import Any, Literal
@@ -319,6 +320,15 @@ class Study:
             raise ValueError(
                 f"In {counted(count, 'stratum', 'strata')}, everyone has the same value of "
                 f"{self.treatment!r}, so nothing there can be compared. Declare coarser strata."
+            )
+
+    def warn_if_unused(self, propensity_model: Any, stacklevel: int = 3) -> None:
+        """Say that a known propensity takes the place of the model that was given for it."""
+        if propensity_model is not None and self.declared_propensity is not None:
+            warnings.warn(
+                "propensity_model is not used, because the Study declares the propensity. Leave "
+                "it out, or declare no propensity to have it estimated.",
+                stacklevel=stacklevel,
             )
 
     def require_covariates(self) -> None:

@@ -96,6 +96,7 @@ def quantile_effects(
     2       0.9      3.28
     """
     require_study(study)
+    study.warn_if_unused(propensity_model)
     among = " among the treated" * (term_for(target) == "att")
     multipliers, levels = (
         Multipliers.checked(n_boot, random_state),

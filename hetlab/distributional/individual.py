@@ -67,6 +67,7 @@ def individual_intervals(
     0.8
     """
     require_study(study)
+    study.warn_if_unused(propensity_model)
     study.require_covariates()
     rng = np.random.default_rng(random_state)
     sides, seed = split_study(study, 2, rng, least=2), int(rng.integers(2**30))

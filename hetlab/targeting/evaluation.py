@@ -90,6 +90,7 @@ def rate(
     {'model': True, 'irrelevant': False, 'model less irrelevant': True}
     """
     require_study(study)
+    study.warn_if_unused(propensity_model)
     require_count("n_boot", n_boot, 20, MAX_DRAWS)
     rules = dict(priority) if isinstance(priority, Mapping) else {"rule": priority}
     require_count("The number of rules", len(rules), most=MAX_RULES)

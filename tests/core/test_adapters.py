@@ -8,8 +8,10 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
 from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.tree import ExtraTreeRegressor
+from xgboost import XGBRegressor
 
 import hetlab as hl
+from hetlab.core.crossfit import fit_learner
 
 FRAME = hl.simulate.experiment(300, n_clusters=30, random_state=0).frame.eval("w = exp(x2)")
 STUDY = hl.Study(FRAME, "y", "d", ["x1", "x2", "x3"], cluster="cluster", weights="w")
@@ -75,3 +77,34 @@ class Interrupted(MLPRegressor):
 def test_scikit_learns_network_cannot_swallow_an_interrupt(learner):
     with pytest.raises(KeyboardInterrupt):
         hl.dml(hl.simulate.experiment(200), outcome_model=learner)
+
+
+def fitted(learner, target):
+    return fit_learner(learner, STUDY, target, np.arange(STUDY.n), 0, "The model")
+
+
+@pytest.mark.parametrize("wrap", [lambda lasso: lasso, make_pipeline, TransformedTargetRegressor])
+def test_a_learner_that_takes_no_groups_is_still_tuned_by_cluster(wrap):
+    x = STUDY.x.standardized()
+    folds = list(GroupKFold(3).split(x, groups=STUDY.clusters))
+    by_hand, by_row = (
+        LassoCV(cv=cv).fit(x, STUDY.y, STUDY.weights).predict(x) for cv in (folds, 3)
+    )
+    found = fitted(wrap(LassoCV(cv=GroupKFold(3))), STUDY.y).predict(STUDY.x)
+    np.testing.assert_allclose(found, by_hand, atol=1e-4)
+    assert not np.allclose(found, by_row, atol=1e-4)
+
+
+def test_a_splitter_that_the_clusters_cannot_reach_is_named():
+    with pytest.raises(ValueError, match="GroupKFold in a LassoCV.*outermost"):
+        effects(StackingRegressor([("a", LassoCV(cv=GroupKFold(2)))]))
+
+
+@pytest.mark.parametrize("scale", [1, 100])
+def test_a_logistic_loss_gets_a_target_between_zero_and_one(scale):
+    shares = np.r_[0, 1, np.round(1 / (1 + np.exp(-FRAME["x1"][2:])), 3)]
+    learner = XGBRegressor(objective="reg:logistic", n_estimators=5, n_jobs=1)
+    found = fitted(learner, scale * shares).predict(STUDY.x)
+    x = STUDY.x.standardized()
+    expected = learner.fit(x, shares, sample_weight=STUDY.weights).predict(x)
+    np.testing.assert_allclose(found / scale, expected, atol=1e-5)

@@ -2,6 +2,7 @@ import os
 import threading
 import time
 
+import joblib
 import numpy as np
 import pytest
 
@@ -52,3 +53,12 @@ def test_an_interrupt_stops_the_threads_that_are_still_working():
         parallel.run_tasks(work, range(2), label="", n_jobs=2, threads=True)
     assert stopped.wait(60)
     assert parallel.run_tasks(abs, [-1, -2], label="", n_jobs=2, threads=True) == [1, 2]
+
+
+@pytest.mark.parametrize(("n_jobs", "stays_here"), [(None, True), (2, False)])
+def test_joblibs_setting_holds_unless_n_jobs_is_given(n_jobs, stays_here):
+    with joblib.parallel_config(n_jobs=1):
+        threads = parallel.run_tasks(
+            lambda _: threading.get_ident(), range(4), label="", n_jobs=n_jobs, threads=True
+        )
+    assert (set(threads) == {threading.get_ident()}) == stays_here
