@@ -10,11 +10,11 @@ from hetlab.core.covariates import regressors
 from hetlab.core.design import Design
 from hetlab.core.estimates import Estimates, terms
 from hetlab.core.inference import Inference
-from hetlab.core.regression import FIRST_COEFFICIENT, Regression, regress
+from hetlab.core.regression import FIRST_COEFFICIENT, Regression
 from hetlab.core.scores import term_for
 from hetlab.core.study import Study, require_study
 from hetlab.core.variance import describe_variance
-from hetlab.core.weights import WEIGHTING_NOTE, comparison_weights, population_weights
+from hetlab.core.weights import WEIGHTING_NOTE, compare_arms, population_weights
 from hetlab.core.wording import listing
 
 
@@ -28,9 +28,10 @@ def difference_in_means(
     .. math:: \hat\tau = \sum_s \frac{n_s}{n} (\bar Y_{1s} - \bar Y_{0s})
 
     over strata :math:`s`. It assumes that treatment was randomized within strata. If the
-    study's propensity varies within them, rows are weighted by its inverse. When whole clusters
-    are assigned in small strata, a cluster counts by the size of its stratum; if sizes differ
-    within strata and go with the effect, :func:`hajek` counts each row equally.
+    study's propensity varies within them, rows are weighted by its inverse.
+
+    Where a stratum's clusters or weights differ in size, that formula favours the small ones, so
+    its bias is estimated and removed. In matched pairs the result is :func:`hajek`'s estimate.
     Taught in :doc:`/lectures/01_potential_outcomes`.
 
     Parameters
@@ -38,9 +39,10 @@ def difference_in_means(
     target
         ``"all"`` for the ``ate``, or ``"treated"`` for the ``att``.
     variance
-        By default HC2, or under clusters CR2, or CR3 if a few hold most rows. The degrees of
-        freedom are Welch's, or with strata, weights or clusters Bell and McCaffrey's. ``"HC1"`` and
-        ``"CR1"`` give Stata's errors, and ``"HC2"`` gives n - k degrees of freedom.
+        Leave it out for errors that suit the design: corrected for leverage, clustered if the
+        study is, and with Bell and McCaffrey's degrees of freedom, or Welch's for two plain means.
+        Name one to reproduce other software: ``"HC1"`` or ``"CR1"`` for Stata, ``"HC2"`` or
+        ``"CR2"`` for R's estimatr, or ``"CR3"`` for the jackknife.
 
     Examples
     --------
@@ -54,18 +56,14 @@ def difference_in_means(
     Clustered (CR2) standard errors, Bell-McCaffrey degrees of freedom.
     """
     require_study(study)
-    kind = study.variance(variance)
-    weights = comparison_weights(study, target)
-    fit = regress(study.d[:, None], study.y, weights, study.clusters, study.strata)
-    if variance is not None or study.is_clustered:
-        inference, note = fit.infer(FIRST_COEFFICIENT, kind), describe_variance(kind)
-    elif study.n_strata > 1 or not is_constant_within(study.d.astype(int), weights):
-        # Bell and McCaffrey's degrees of freedom carry Welch's idea over to strata and weights.
-        inference = fit.infer(FIRST_COEFFICIENT, "CR2")
-        note = f"{describe_variance(kind)}, Bell-McCaffrey degrees of freedom"
+    kind, note = study.variance_of_effect(variance)
+    fit = compare_arms(study, study.d[:, None], study.y, target)
+    is_plain = not study.is_clustered and study.n_strata == 1
+    if variance is None and is_plain and is_constant_within(study.d.astype(int), fit.weights):
+        inference = replace(fit.infer(FIRST_COEFFICIENT, "HC2"), df=_welch(fit.residuals, study.d))
+        note = f"{describe_variance('HC2')}, Welch's degrees of freedom"
     else:
-        inference = replace(fit.infer(FIRST_COEFFICIENT, kind), df=_welch(fit.residuals, study.d))
-        note = f"{describe_variance(kind)}, Welch's degrees of freedom"
+        inference = fit.infer(FIRST_COEFFICIENT, kind)
     return average_effect(
         study, "Difference in means", target, inference, note, *_weighting_note(study)
     )
@@ -86,9 +84,8 @@ def regression_adjustment(
     that add nothing are left out, and named in the result.
 
     Another sample would have another :math:`\bar X`, and so, if the effect varies, another
-    average. By default the variance gains :math:`\gamma' \operatorname{Var}(\bar X) \gamma` for
-    that, unless noise in :math:`\hat\gamma` could explain half of it. Naming a ``variance`` gives
-    the regression's own error, as R's estimatr does: it treats :math:`\bar X` as fixed.
+    average. The variance gains :math:`\gamma' \operatorname{Var}(\bar X) \gamma` for that, less
+    the part that noise in :math:`\hat\gamma` explains.
     Taught in :doc:`/lectures/01_potential_outcomes`.
 
     Parameters
@@ -96,8 +93,8 @@ def regression_adjustment(
     target
         ``"all"`` for the ``ate``, or ``"treated"`` for the ``att``.
     variance
-        By default ``"HC2"``, or under clusters ``"CR2"``, or ``"CR3"`` if a few hold most rows.
-        ``"HC1"`` and ``"CR1"`` give Stata's errors.
+        As in :func:`difference_in_means`. A named one treats :math:`\bar X` as fixed, as Stata and
+        estimatr do, and so differs from the default.
 
     Examples
     --------
@@ -108,13 +105,12 @@ def regression_adjustment(
     """
     require_study(study)
     study.require_covariates()
-    kind = study.variance(variance)
+    kind, note = study.variance_of_effect(variance)
     covariates, population = covariate_design(study), population_weights(study, target)
     x, names = covariates.x[:, 1:], covariates.names[1:]
     x = x - np.average(x, axis=0, weights=population)
     d = study.d[:, None]
-    design, weights = np.hstack([d, x, d * x]), comparison_weights(study, target)
-    fit = regress(design, study.y, weights, study.clusters, study.strata)
+    fit = compare_arms(study, np.hstack([d, x, d * x]), study.y, target)
     inference = fit.infer(FIRST_COEFFICIENT, kind)
     is_treatment, is_one_sided = np.split(fit.aliased[1 : 1 + 2 * len(names)], 2)
     if is_treatment.any():
@@ -123,15 +119,13 @@ def regression_adjustment(
             "treatment, alone or with those before it, so the arms do not overlap. Leave it out."
         )
     notes = [*_weighting_note(study), *covariates.notes]
-    if variance is None and (added := _variance_of_centring(study, fit, x, population)):
+    if variance is None and (added := _variance_of_centring(fit, x, population)):
         inference = replace(inference, std_error=np.sqrt(inference.std_error**2 + added))
         notes.append("The error also counts the noise in the covariates' means.")
     if is_one_sided.any():
         one_sided = listing(np.compress(is_one_sided, names))
         notes.append(f"Given one slope for both arms, as one arm cannot tell its own: {one_sided}.")
-    return average_effect(
-        study, "Regression adjustment", target, inference, describe_variance(kind), *notes
-    )
+    return average_effect(study, "Regression adjustment", target, inference, note, *notes)
 
 
 def average_effect(
@@ -165,16 +159,16 @@ def covariate_design(study: Study) -> Design:
     return Design(*regressors(study.x), study.y, study.weights, study.clusters, study.strata)
 
 
-def _variance_of_centring(study: Study, fit: Regression, x: Floats, population: Floats) -> float:
-    """Return γ' Var(X̄) γ, or zero where noise in the estimated γ could explain half of it."""
-    slopes = np.eye(len(fit.aliased))[1 + x.shape[1] : 1 + 2 * x.shape[1]] * ~fit.aliased
-    of_means, of_slopes = (
-        mean_scores(x, population, study.clusters),
-        fit.cluster_scores(slopes, "CR1")[0],
-    )
-    covariance, gamma = of_means.T @ of_means, slopes @ fit.coefficients
-    variance, noise = gamma @ covariance @ gamma, np.sum(of_slopes.T @ of_slopes * covariance)
-    return float(variance) if variance > 2 * noise else 0.0
+def _variance_of_centring(fit: Regression, x: Floats, population: Floats) -> float:
+    """Return what γ'X̄ adds to the variance, less what noise in the estimated γ would add alone."""
+    k = x.shape[1]
+    contrasts = np.eye(len(fit.aliased))[np.r_[0, 1 + k : 1 + 2 * k]] * ~fit.aliased
+    scores = sum_by(fit.clusters, fit.corrected_influence(contrasts) * fit.residuals[:, None])
+    of_effect, of_slopes = scores[:, 0], scores[:, 1:]
+    of_means = mean_scores(x, population, fit.clusters)
+    of_centring = of_means @ (contrasts[1:] @ fit.coefficients)
+    noise = np.sum((of_slopes.T @ of_slopes) * (of_means.T @ of_means))
+    return max(0.0, float(of_centring @ (of_centring + 2 * of_effect) - noise))
 
 
 def _weighting_note(study: Study) -> list[str]:

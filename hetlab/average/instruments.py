@@ -7,11 +7,10 @@ from scipy import special
 
 from hetlab.core.arrays import Floats, sum_by
 from hetlab.core.estimates import Estimates, terms
-from hetlab.core.inference import Inference, StudentT
-from hetlab.core.regression import FIRST_COEFFICIENT, regress
+from hetlab.core.inference import StudentT
+from hetlab.core.regression import FIRST_COEFFICIENT
 from hetlab.core.study import Study, require_study
-from hetlab.core.variance import describe_variance
-from hetlab.core.weights import balance_arms
+from hetlab.core.weights import compare_arms
 
 # Staiger and Stock's (1997) rule of thumb for the first stage's F statistic.
 WEAK_F = 10
@@ -26,15 +25,17 @@ def wald(study: Study, *, variance: str | None = None) -> Estimates:
 
     with both differences taken within strata. It assumes that the instrument is random within
     strata, moves the treatment (relevance), moves nobody the other way (monotonicity), and
-    affects the outcome in no other way (exclusion). Covariates play no part. If the first stage
-    has :math:`F < 10`, the interval and p-value are Anderson and Rubin's, which stay valid, and
-    the interval may be unbounded. Taught in :doc:`/lectures/03_designs`.
+    affects the outcome in no other way (exclusion). Covariates play no part.
+
+    The interval and p-value are Anderson and Rubin's: an effect :math:`\tau` is accepted if the
+    instrument has no clear effect on :math:`Y - \tau D`. They hold however weak the instrument.
+    The interval is not centred on the estimate, and is unbounded if the first stage could be zero.
+    Taught in :doc:`/lectures/03_designs`.
 
     Parameters
     ----------
     variance
-        By default ``"HC2"``, or under clusters ``"CR2"``, or ``"CR3"`` if a few hold most rows.
-        ``"HC1"`` and ``"CR1"`` give Stata's errors.
+        As in :func:`difference_in_means`.
 
     Examples
     --------
@@ -45,44 +46,34 @@ def wald(study: Study, *, variance: str | None = None) -> Estimates:
     12
     """
     require_study(study, follows_instrument=True)
-    kind = study.variance(variance)
+    kind, note = study.variance_of_effect(variance)
     refuse_varying_propensity(study)
-    weights = balance_arms(
-        study.weights, study.z, study.strata, sum_by(study.strata, study.weights)
-    )
-
-    def effect_of_instrument(outcomes: Floats) -> StudentT:
-        fit = regress(study.z[:, None], outcomes, weights, study.clusters, study.strata)
-        return fit.infer(FIRST_COEFFICIENT, kind)
-
-    unit = study.y.std()
-    parts = effect_of_instrument(np.column_stack([study.y, study.d, study.y - unit * study.d]))
-    (reduced_form, first_stage, _), variances = parts.estimate[0], parts.std_error[0] ** 2
+    fit = compare_arms(study.as_assigned(), study.z[:, None], np.column_stack([study.y, study.d]))
+    stages = fit.coefficients[0]
+    reduced_form, first_stage = stages
     if abs(first_stage) < 1e-12:
         raise ValueError(
             f"The instrument {study.roles['instrument']!r} leaves the treated share exactly the "
             "same, so there are no compliers to learn about."
         )
-    late = np.array([reduced_form / first_stage])
-    residual = effect_of_instrument(study.y - late * study.d)
-    inference: Inference = StudentT(late, residual.std_error / abs(first_stage), residual.df)
-    strength = first_stage**2 / variances[1] if variances[1] else np.inf
+    influence = fit.corrected_influence(FIRST_COEFFICIENT, kind)
+    scores = sum_by(fit.clusters, influence * fit.residuals)
+    late, covariance = reduced_form / first_stage, scores.T @ scores
+    error = np.linalg.norm(scores @ [1, -late]) / abs(first_stage)
+    df = fit.degrees_of_freedom(influence, kind)
+    inference = _AndersonRubin(np.array([late]), np.array([error]), stages, covariance, df)
+
+    strength = first_stage**2 / covariance[1, 1] if covariance[1, 1] else np.inf
     notes = [
         f"{study.describe_sample()} The late averages over compliers.",
-        f"{describe_variance(kind)}.",
+        f"{note}. The interval and p-value are Anderson and Rubin's.",
         f"The instrument moves the treated share by {first_stage:.3f} (F = {strength:,.1f}).",
     ]
     if study.covariates:
         notes.append("Covariates play no part: the instrument must be random without them.")
     if strength < WEAK_F:
-        covariance = (variances[0] + unit**2 * variances[1] - variances[2]) / (2 * unit)
-        spread = np.array([[variances[0], covariance], [covariance, variances[1]]])
-        inference = _AndersonRubin(
-            late, inference.std_error, parts.estimate[0, :2], spread, residual.df
-        )
         notes.append(
-            "The instrument is weak: do not trust the estimate or its standard error. The "
-            "interval and p-value are Anderson and Rubin's, which allow for that."
+            "The instrument is weak: trust the interval, not the estimate or its standard error."
         )
     title = f"Wald: effect of {study.treatment} on {study.outcome}"
     return Estimates(terms("late"), inference, title, notes, f"Effect on {study.outcome}")

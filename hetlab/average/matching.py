@@ -1,4 +1,4 @@
-"""Nearest-neighbour matching, with Abadie and Imbens's bias correction and standard errors."""
+"""Nearest-neighbour matching, with Abadie and Imbens's bias correction."""
 
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -18,6 +18,7 @@ from hetlab.core.inference import StudentT
 from hetlab.core.logit import fit_logit
 from hetlab.core.nuisances import knowing_strata
 from hetlab.core.options import require_choice, require_count
+from hetlab.core.ranks import long_tailed, mid_ranks
 from hetlab.core.regression import regress
 from hetlab.core.scores import Propensity, term_for
 from hetlab.core.splitting import independent_units, units_and_strata
@@ -78,10 +79,12 @@ def matching(
     where :math:`J_i` holds its nearest neighbours in arm :math:`d`, with replacement, and all that
     tie with them. The regression :math:`\hat\mu_d`, on the rows used as matches, corrects for
     imperfect matches (Abadie and Imbens 2011). It assumes that treatment is as good as random
-    given the covariates, and overlap.
+    given the covariates, and overlap. A long-tailed covariate, such as income, is matched on its
+    normal scores, which the regression gets too: in its own units most rows would look alike.
 
-    The standard error is Abadie and Imbens's (2006). Under clusters or matched pairs, it sums each
-    cluster's regression residuals instead, which is conservative if the outcome is far from linear.
+    The estimate is a weighted sum of outcomes, and the standard error applies those weights to each
+    arm's regression residuals, cluster by cluster. So it counts the reuse of matches and the noise
+    of the correction, and is conservative if the outcome is far from linear.
     It treats a propensity as known, which is conservative for the ``ate``. Strata with different
     treated shares are matched exactly, and a known propensity that varies is matched on too. A
     missing covariate takes its mean and gains an indicator. With more than about five covariates,
@@ -132,21 +135,10 @@ def matching(
     )
 
     units = independent_units(study)
-    if has_groups(units):
-        multipliers = population + sum(arm.multipliers for arm in arms)
-        variance = _clustered_variance(
-            study,
-            basis,
-            multipliers,
-            population,
-            units,
-            units_and_strata(study)[1] * study.has_unequal_strata,
-        )
-        kind = "Clustered standard errors."
-    else:
-        own = np.sum((population * (effects - estimate)) ** 2)
-        variance = (own + sum(arm.reuse_variance() for arm in arms)) / population.sum() ** 2
-        kind = "Abadie-Imbens standard errors."
+    multipliers = population + sum(arm.multipliers for arm in arms)
+    unequal_strata = units_and_strata(study)[1] * study.has_unequal_strata
+    variance = _variance(study, basis, multipliers, population, units, unequal_strata)
+    kind = f"{'Clustered' if has_groups(units) else 'Robust'} standard errors, which count reuse."
     df = comparison_df(study, np.maximum(weights, 1e-6))
 
     e = special.expit(log_odds)
@@ -180,10 +172,20 @@ def _regression_basis(study: Study) -> tuple[Floats, list[str]]:
     """Span the intercept and covariates with orthonormal columns, and name any that add nothing."""
     known = study.varies_in_propensity and study.roles["propensity"] not in study.covariates
     x, names = regressors(study.x)
+    scores = _normal_scores(x)
+    x, names = (
+        np.column_stack([x, *scores.values()]),
+        names + [f"rank of {names[j]}" for j in scores],
+    )
     if known:
         x, names = np.column_stack([x, study.propensity]), [*names, "the propensity"]
     design = Design(x, names, study.y, study.weights, study.clusters)
     return design.fit.basis, design.notes
+
+
+def _normal_scores(x: Floats) -> dict[int, Floats]:
+    """Give each long-tailed column the values that a normal one would have at the same ranks."""
+    return {j: special.ndtri(np.interp(x[:, j], *mid_ranks(x[:, j]))) for j in long_tailed(x)}
 
 
 def _log_odds(study: Study, basis: Floats) -> Floats:
@@ -201,13 +203,15 @@ def _standardized(study: Study) -> Floats:
         Imputer(study.x.matrix).transform(study.x.matrix),
         np.array(study.x.encoder.sources),
     )
+    scores = _normal_scores(x)
+    x = np.column_stack([scores.get(j, column) for j, column in enumerate(x.T)])
     x = (x - x.mean(axis=0)) / np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), np.inf)
     own = x[:, : len(sources)]
     is_same = (np.abs(own.T @ own) > study.n * (1 - 1e-12)) & (sources != sources[:, None])
     return np.delete(x, np.flatnonzero(np.triu(is_same).any(axis=0)), axis=1)
 
 
-def _clustered_variance(
+def _variance(
     study: Study,
     basis: Floats,
     multipliers: Floats,

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from hetlab.average.experiments import average_effect, difference_in_means
-from hetlab.core.arrays import Floats, Mask, mean_by, sum_by, value_by
+from hetlab.core.arrays import Floats, Mask, has_groups, mean_by, sum_by, value_by
+from hetlab.core.assignment import top_ups
 from hetlab.core.estimates import Estimates
 from hetlab.core.options import require_count
 from hetlab.core.parallel import run_tasks
 from hetlab.core.study import Study, require_study
+from hetlab.core.weights import assignment_of
 
 CELLS_PER_TASK = 100_000
 MAX_DRAWS = 1_000_000
@@ -102,17 +104,19 @@ class _Design:
         self.sizes = sum_by(units, study.weights)[order]
         self.flips_coins = study.assignment == "bernoulli" or study.varies_in_propensity
         self.e = value_by(units, study.propensity)[order] if self.flips_coins else 0.5
-        self.clusters = (
-            None
-            if study.units is study.clusters or not study.is_clustered
-            else study.clusters[order]
+        assignment = assignment_of(study)
+        self.is_even = assignment.is_even or self.flips_coins
+        # The statistic pools the strata that the difference in means pools; the draws never do.
+        grouping = study if self.is_even else assignment
+        self.pools, self.clusters = (
+            value_by(units, groups)[order] for groups in (grouping.strata, grouping.clusters)
         )
         self.scale = float(study.y.std())
         # Testing an effect τ means using the outcome Y - τD, so both are carried along.
         values = mean_by(units, np.column_stack([study.y / self.scale, study.d]), study.weights)[
             order
         ]
-        self.values = (values - mean_by(self.strata, values, self.sizes)[self.strata]).T
+        self.values = (values - mean_by(self.pools, values, self.sizes)[self.pools]).T
 
     def draw(self, count: int, rng: np.random.Generator) -> Mask:
         uniforms = rng.random((count, len(self.observed)))
@@ -138,31 +142,40 @@ class _Design:
 
     def statistics(self, assignments: Mask) -> Floats:
         """Return, for each assignment, the estimates for Y and D and their three covariances."""
-
-        def stratum_totals(values: np.ndarray) -> Floats:
-            return np.add.reduceat(values, self.starts, axis=-1)
-
-        treated, control = (
-            assignments * (self.sizes / self.e),
-            ~assignments * (self.sizes / (1 - self.e)),
-        )
-        treated_total, control_total = stratum_totals(treated), stratum_totals(control)
-        # Coin flips can leave a stratum with one arm, and then it offers no comparison.
-        shares = stratum_totals(self.sizes) * (treated_total > 0) * (control_total > 0)
-        shares /= np.maximum(shares.sum(axis=1, keepdims=True), 1e-300)
-        influence = treated * (shares / np.maximum(treated_total, 1e-300))[:, self.strata]
-        influence -= control * (shares / np.maximum(control_total, 1e-300))[:, self.strata]
-
-        treated_share = stratum_totals(assignments * self.sizes) / stratum_totals(self.sizes)
-        centred = assignments - treated_share[:, self.strata]
+        influence = self._by_means(assignments) if self.is_even else self._by_counts(assignments)
+        centred = assignments - mean_by(self.pools, assignments.T, self.sizes)[self.pools].T
         estimates = self.values @ influence.T
         y, d = (
             influence * (v - centred * b[:, None])
             for v, b in zip(self.values, estimates, strict=True)
         )
-        if self.clusters is not None:
+        if has_groups(self.clusters):
             y, d = (sum_by(self.clusters, scores.T).T for scores in (y, d))
         return np.column_stack([*estimates, np.vecdot(y, y), np.vecdot(y, d), np.vecdot(d, d)])
+
+    def _by_means(self, assignments: Mask) -> Floats:
+        """Weight the units so that each arm of a stratum stands for the whole of it."""
+        treated = assignments * (self.sizes / self.e)
+        control = ~assignments * (self.sizes / (1 - self.e))
+        treated_total, control_total = self._totals(treated), self._totals(control)
+        # Coin flips can leave a stratum with one arm, and then it offers no comparison.
+        shares = self._totals(self.sizes) * (treated_total > 0) * (control_total > 0)
+        shares /= np.maximum(shares.sum(axis=1, keepdims=True), 1e-300)
+        treated *= (shares / np.maximum(treated_total, 1e-300))[:, self.strata]
+        return treated - control * (shares / np.maximum(control_total, 1e-300))[:, self.strata]
+
+    def _by_counts(self, assignments: Mask) -> Floats:
+        """Weight units of unequal size so that every row counts equally."""
+        shares = self.sizes / self.sizes.sum()
+        e = (self._totals(1.0 * self.observed) / np.bincount(self.strata))[self.strata]
+        treated, control = (
+            is_in / chance + top_ups(is_in.T, shares[:, None], shares, self.strata).T
+            for is_in, chance in ((assignments, e), (~assignments, 1 - e))
+        )
+        return shares * (treated - control)
+
+    def _totals(self, values: Floats) -> Floats:
+        return np.add.reduceat(values, self.starts, axis=-1)
 
 
 @dataclass(frozen=True)

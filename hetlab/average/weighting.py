@@ -1,6 +1,7 @@
 """Inverse probability weighting with a known propensity: Horvitz-Thompson and Hajek."""
 
 import numpy as np
+from scipy import special
 
 from hetlab.average.experiments import average_effect
 from hetlab.core.arrays import Floats, effective_count, sum_by, value_by
@@ -8,8 +9,11 @@ from hetlab.core.estimates import Estimates
 from hetlab.core.inference import StudentT
 from hetlab.core.regression import FIRST_COEFFICIENT, regress
 from hetlab.core.study import Study, require_study
-from hetlab.core.variance import describe_variance
 from hetlab.core.weights import inverse_probability_weights
+from hetlab.core.wording import counted
+
+# The arms' weights are refused if chance would leave them so far apart less often than this.
+NO_CHANCE = 0.001
 
 
 def horvitz_thompson(study: Study, *, target: str = "all") -> Estimates:
@@ -23,7 +27,9 @@ def horvitz_thompson(study: Study, *, target: str = "all") -> Estimates:
     It assumes that the study's propensity is the true one. The variance is conservative, and
     follows the assignment: complete if the study says so or has ``propensity="strata"``, and
     otherwise Bernoulli, which is the safer. Adding a constant to the outcome can change the
-    answer, so prefer :func:`hajek`. Taught in :doc:`/lectures/01_potential_outcomes`.
+    answer, so prefer :func:`hajek`. It refuses where the weights cannot be right: if rows were
+    dropped, or one arm's weights add up to more than the other's by more than chance.
+    Taught in :doc:`/lectures/01_potential_outcomes`.
 
     Parameters
     ----------
@@ -40,7 +46,9 @@ def horvitz_thompson(study: Study, *, target: str = "all") -> Estimates:
     """
     require_study(study)
     size = study.n if target == "all" else study.weights @ study.propensity
-    scores = (2 * study.d - 1) * inverse_probability_weights(study, target) * study.y / size
+    weights = (2 * study.d - 1) * inverse_probability_weights(study, target) / size
+    _refuse_wrong_weights(study, weights)
+    scores = weights * study.y
     variance, df, note = _design_variance(study, scores)
     inference = StudentT(np.array([scores.sum()]), np.sqrt([variance]), np.array([df]))
     return average_effect(study, "Horvitz-Thompson", target, inference, note)
@@ -62,9 +70,8 @@ def hajek(study: Study, *, target: str = "all", variance: str | None = None) -> 
     target
         ``"all"`` for the ``ate``, or ``"treated"`` for the ``att``.
     variance
-        By default ``"HC2"``, or under clusters as in :func:`difference_in_means`; but for complete
-        assignment within strata, the default follows that design. ``"HC1"`` and ``"CR1"`` give
-        Stata's errors.
+        As in :func:`difference_in_means`; but for complete assignment within strata, the default
+        follows that design.
 
     Examples
     --------
@@ -74,10 +81,10 @@ def hajek(study: Study, *, target: str = "all", variance: str | None = None) -> 
     1794
     """
     require_study(study)
-    kind = study.variance(variance)
+    kind, note = study.variance_of_effect(variance)
     design = np.column_stack([study.d, np.ones(study.n)])
     fit = regress(design, study.y, inverse_probability_weights(study, target), study.clusters)
-    inference, note = fit.infer(FIRST_COEFFICIENT, kind), describe_variance(kind)
+    inference = fit.infer(FIRST_COEFFICIENT, kind)
     follows_strata = study.n_strata > 1 and _is_complete(study) and not _mixes_arms(study)
     if variance is None and follows_strata:
         scores = fit.influence(FIRST_COEFFICIENT)[:, 0] * fit.residuals
@@ -90,6 +97,23 @@ def hajek(study: Study, *, target: str = "all", variance: str | None = None) -> 
         error = np.sqrt([by_design * correction])
         inference = StudentT(inference.estimate, error, np.minimum(inference.df, df))
     return average_effect(study, "Hajek", target, inference, note)
+
+
+def _refuse_wrong_weights(study: Study, signed_weights: Floats) -> None:
+    """Any gap between the arms' total weights enters the estimate, times the outcome's level."""
+    remedy = "Horvitz-Thompson would report that as an effect. Use hajek, which rescales each arm."
+    if study.n_dropped:
+        raise ValueError(
+            f"With {counted(study.n_dropped, 'row')} dropped, the weights no longer add up to the "
+            f"whole sample in each arm. {remedy}"
+        )
+    gap, (variance, df, _) = signed_weights.sum(), _design_variance(study, signed_weights)
+    if abs(gap) > special.stdtrit(df, 1 - NO_CHANCE / 2) * np.sqrt(max(variance, 0)) + 1e-9:
+        raise ValueError(
+            f"The arms' weights differ by {abs(gap):.0%} of the sample, which is too much for "
+            f"chance. The propensity may be wrong, or the treatment may have changed who is in "
+            f"the data. {remedy}"
+        )
 
 
 def _is_complete(study: Study) -> bool:

@@ -1,10 +1,12 @@
 """BLP, GATES and CLAN on one main sample, given proxies that were fitted elsewhere."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from hetlab.core.arrays import Floats, Integers
+from hetlab.core.arrays import Floats, Integers, is_constant_within
+from hetlab.core.assignment import Assignment
 from hetlab.core.inference import StudentT
 from hetlab.core.regression import regress, without_gaps
 
@@ -56,11 +58,18 @@ class MainSample:
         mean_square = np.average(gates.estimate[groups] ** 2, weights=self.weights)
         return np.array([blp.estimate[1] ** 2 * spread, mean_square])
 
+    @cached_property
+    def _assignment(self) -> Assignment:
+        varies = not is_constant_within(self.strata, self.propensity)
+        return Assignment(
+            self.d, self.weights, self.clusters, self.strata, varies_in_propensity=varies
+        )
+
     def _effects(self, features: Floats, controls: Floats, contrasts: Floats) -> StudentT:
         e = self.propensity
         design = np.column_stack([(self.d - e)[:, None] * features, controls])
         weights = self.weights / (e * (1 - e))
-        fit = regress(design, self.y, weights, self.clusters, self.strata)
+        fit = self._assignment.regress(design, self.y, weights, features)
         effects = fit.infer(contrasts, self.variance)
         # A term that this split cannot identify votes for knowing nothing.
         is_unknown = np.isnan(effects.estimate)

@@ -17,7 +17,7 @@ from hetlab.core.regression import regress
 from hetlab.core.splitting import independent_units
 from hetlab.core.study import Study, require_study
 from hetlab.core.variance import cluster_correction, describe_variance, variance_over
-from hetlab.core.weights import WEIGHTING_NOTE, comparison_weights
+from hetlab.core.weights import WEIGHTING_NOTE, compare_arms
 from hetlab.core.wording import counted, listing
 
 if TYPE_CHECKING:
@@ -178,7 +178,7 @@ def _estimate(
     members = 1.0 * (codes[:, None] == np.arange(codes.max() + 1))
     if scores is None:
         x = np.hstack([members * study.d[:, None], members[:, 1:]])
-        fit = regress(x, study.y, comparison_weights(study), units, study.strata)
+        fit = replace(compare_arms(study, x, study.y, features=members), clusters=units)
     else:
         fit = regress(members, scores, study.weights, units)
     each = np.eye(n_groups)

@@ -39,6 +39,7 @@ class Regression:
     triangle: Floats  # the regressors in that basis
     n_parameters: int
     leverage_strata: Integers | None
+    extra_influence: Floats | None = None  # of a correction to the first coefficients
 
     def padded(self, contrasts: Floats) -> Floats:
         """Give zeros to the last regressors, which a caller may leave out of its contrasts."""
@@ -47,10 +48,10 @@ class Regression:
 
     def influence(self, contrasts: Floats) -> Floats:
         """Return the multipliers that turn the outcomes into each contrast, one column each."""
-        kept = self.padded(contrasts)[:, ~self.aliased].T
-        return self.weights[:, None] * (
-            self.basis @ linalg.solve_triangular(self.triangle, kept, trans="T")
-        )
+        contrasts, extra = self.padded(contrasts), self.extra_influence
+        in_basis = linalg.solve_triangular(self.triangle, contrasts[:, ~self.aliased].T, trans="T")
+        influence = self.weights[:, None] * (self.basis @ in_basis)
+        return influence if extra is None else influence + extra @ contrasts[:, : extra.shape[1]].T
 
     def infer(self, contrasts: Floats, variance: str | None = None) -> StudentT:
         """Estimate the combinations of coefficients in the rows of ``contrasts``.

@@ -24,7 +24,7 @@ from hetlab.core.columns import as_arm_labels, as_numbers, find_column, refuse_m
 from hetlab.core.covariates import Covariates, Encoder
 from hetlab.core.options import require_choice
 from hetlab.core.roles import read_roles, usable_rows
-from hetlab.core.variance import choose_variance
+from hetlab.core.variance import choose_variance, describe_variance
 from hetlab.core.wording import counted, listing
 
 
@@ -312,6 +312,14 @@ class Study:
     def variance(self, asked: str | None = None) -> str:
         """Name the variance estimator that is asked for, or else the one that suits the design."""
         return choose_variance(asked, self.clusters if self.is_clustered else None, self.weights)
+
+    def variance_of_effect(self, asked: str | None) -> tuple[str, str]:
+        """Choose and describe a variance whose default degrees of freedom allow for a small arm."""
+        kind = self.variance(asked)
+        if asked is None and not self.is_clustered:
+            # With each row its own cluster, CR2 is HC2 with these degrees of freedom.
+            return "CR2", f"{describe_variance(kind)}, Bell-McCaffrey degrees of freedom"
+        return kind, describe_variance(kind)
 
     def require_both_arms_in_strata(self) -> None:
         """Stop a comparison of the treated and untreated, if a stratum lacks one of them."""

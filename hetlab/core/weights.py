@@ -3,7 +3,8 @@
 import numpy as np
 
 from hetlab.core.arrays import Floats, Integers, sum_by
-from hetlab.core.regression import FIRST_COEFFICIENT, regress
+from hetlab.core.assignment import Assignment
+from hetlab.core.regression import FIRST_COEFFICIENT, Regression, regress
 from hetlab.core.scores import term_for
 from hetlab.core.study import Study
 
@@ -20,15 +21,35 @@ def inverse_probability_weights(study: Study, target: str, e: Floats | None = No
     )
 
 
+def assignment_of(study: Study, target: str = "all") -> Assignment:
+    """Describe how the study's arms were assigned, for an average over the target's rows."""
+    chances = 1 if term_for(target) == "ate" else study.stratum_shares[study.strata]
+    return Assignment(
+        study.arms,
+        study.weights * chances,
+        study.clusters,
+        study.strata,
+        varies_in_propensity=study.varies_in_propensity,
+    )
+
+
 def comparison_weights(study: Study, target: str = "all") -> Floats:
-    """Weight the rows so that each arm of each stratum stands for the stratum's target rows."""
+    """Weight the rows so that each arm stands for the target's rows, stratum by stratum."""
     study.require_both_arms_in_strata()
-    start = (
-        inverse_probability_weights(study, target) if study.varies_in_propensity else study.weights
-    )
-    return balance_arms(
-        start, study.d, study.strata, sum_by(study.strata, population_weights(study, target))
-    )
+    assignment = assignment_of(study, target)
+    start = assignment.weights * assignment.stands_for
+    if study.varies_in_propensity:
+        start = inverse_probability_weights(study, target)
+    sizes = sum_by(assignment.strata, population_weights(study, target))
+    return balance_arms(start, study.d, assignment.strata, sizes)
+
+
+def compare_arms(
+    study: Study, x: Floats, y: Floats, target: str = "all", features: Floats | None = None
+) -> Regression:
+    """Regress on ``x``, which starts with the treatment, so that its effect averages over rows."""
+    weights = comparison_weights(study, target)
+    return assignment_of(study, target).regress(x, y, weights, features)
 
 
 def overlap_weights(study: Study) -> Floats:

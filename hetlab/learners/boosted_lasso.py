@@ -8,14 +8,13 @@ from scipy import special
 
 from hetlab.core.arrays import Floats, Integers, is_two_valued
 from hetlab.core.parallel import stop_if_abandoned
+from hetlab.core.ranks import long_tailed, mid_ranks
 from hetlab.core.splitting import random_folds
 from hetlab.learners.base import Learner
 from hetlab.learners.boosting import boost
 from hetlab.learners.lasso import Lasso
 
 ROUNDS_PER_CHECK, PATIENCE, NEWTON_STEPS = 5, 3, 3
-# A column has a long tail if it reaches this many standard deviations from its mean.
-LONG_TAIL = 4.5
 
 
 class BoostedLasso(Learner):
@@ -55,10 +54,7 @@ class BoostedLasso(Learner):
         self.is_binary_ = y.min() < y.max() and is_two_valued(y)
         seed = int(rng.integers(2**31))
         self.lasso_ = Lasso(n_folds=5, extra_steps=self.extra_steps, random_state=seed)
-        is_long = np.abs(x - x.mean(axis=0)).max(axis=0) > LONG_TAIL * x.std(axis=0)
-        self.ranks_ = {
-            j: _ranks(x[:, j]) for j in np.flatnonzero(is_long) if not is_two_valued(x[:, j])
-        }
+        self.ranks_ = {j: mid_ranks(x[:, j]) for j in long_tailed(x)}
         columns = self._linear_columns(x)
         if self.is_binary_:
             y = 1.0 * (y == y.max())
@@ -145,9 +141,3 @@ class PooledOutcome(BoostedLasso):
     @property
     def for_each_arm(self) -> BoostedLasso:
         return BoostedLasso()
-
-
-def _ranks(column: Floats) -> tuple[Floats, Floats]:
-    """Return the distinct values, and the share of rows below each, with ties counted as half."""
-    values, counts = np.unique(column, return_counts=True)
-    return values, (np.cumsum(counts) - counts / 2) / len(column)

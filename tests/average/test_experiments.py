@@ -1,3 +1,5 @@
+from itertools import combinations, product
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -75,16 +77,65 @@ def test_pooled_pkh_effects(outcome, digits, expected):
     assert list(found[["estimate", "std_error"]].round(digits)) == expected
 
 
-def test_matched_pairs_of_unequal_clusters_give_the_paired_t_test():
+def blocks_of_clusters(rng, per_stratum, n_treated, n_clusters):
+    """Only the small clusters gain, so the average over rows is 5 / (5 + 35)."""
+    sizes = rng.choice([5, 35], n_clusters)
+    places = np.tile(np.arange(per_stratum), (n_clusters // per_stratum, 1))
+    g = np.repeat(np.arange(n_clusters), sizes)
+    d, s = (rng.permuted(places, axis=1).ravel() < n_treated)[g], g // per_stratum
+    noise = 0.3 * rng.normal(size=n_clusters)[g] + rng.normal(size=len(g))
+    frame = pd.DataFrame({"y": d * (sizes[g] == 5) + noise, "d": d, "g": g, "s": s})
+    frame["x"] = rng.normal(size=len(g))
+    return hl.Study(frame, "y", "d", ["x"], cluster="g", strata="s", propensity="strata")
+
+
+@pytest.mark.parametrize(("per_stratum", "n_treated"), [(2, 1), (3, 1), (4, 2)])
+def test_unequal_clusters_in_small_strata_give_the_average_over_rows(per_stratum, n_treated):
     rng = np.random.default_rng(0)
-    first = rng.integers(1, 20, 12)
-    clusters = np.repeat(np.arange(24), np.column_stack([first, 20 - first]).ravel())
-    frame = pd.DataFrame({"g": clusters, "pair": clusters // 2, "d": clusters % 2})
-    frame["y"] = rng.normal(size=24)[clusters] + rng.normal(size=240)
-    found = hl.difference_in_means(hl.Study(frame, "y", "d", cluster="g", strata="pair"))["ate"]
-    gaps = frame.groupby(["pair", "d"])["y"].mean().unstack().diff(axis=1)[1]
-    assert found.estimate == pytest.approx(gaps.mean())
-    assert found.std_error == pytest.approx(stats.sem(gaps), rel=0.05)
+    studies = [blocks_of_clusters(rng, per_stratum, n_treated, 120) for _ in range(100)]
+    for estimator in (hl.difference_in_means, hl.regression_adjustment):
+        found = [estimator(study).inference for study in studies]
+        low, high = np.hstack([one.interval(0.95) for one in found])
+        assert np.mean([one.estimate for one in found]) == pytest.approx(1 / 8, abs=0.03)
+        assert np.mean((low < 1 / 8) & (high > 1 / 8)) >= 0.89
+
+
+def test_matched_pairs_of_unequal_clusters_give_hajeks_estimate():
+    study = blocks_of_clusters(np.random.default_rng(0), 2, 1, 24)
+    expected = np.diff(study.frame.groupby("d")["y"].mean()).item()
+    assert hl.difference_in_means(study)["ate"].estimate == pytest.approx(expected)
+
+
+def test_unequal_clusters_are_unbiased_over_all_assignments_whatever_the_strata_add():
+    rng = np.random.default_rng(0)
+    g = np.repeat(np.arange(8), [2, 9, 4, 20, 1, 3, 12, 6])
+    frame = pd.DataFrame({"g": g, "s": g // 4})
+    base, effect = rng.normal(size=len(g)), rng.normal(size=8)[g]
+    estimates = []
+    for first, second in product(combinations(range(4), 2), combinations(range(4, 8), 2)):
+        d = np.isin(g, first + second)
+        plain, shifted = (
+            hl.difference_in_means(
+                hl.Study(frame.assign(d=d, y=y + d * effect), "y", "d", cluster="g", strata="s")
+            )["ate"]
+            for y in (base, base + 100 * frame["s"])
+        )
+        np.testing.assert_allclose(shifted, plain)
+        estimates.append(plain.estimate)
+    assert np.mean(estimates) == pytest.approx(effect.mean())
+
+
+def test_lins_interval_holds_with_a_small_arm():
+    rng, hits = np.random.default_rng(0), []
+    for _ in range(400):
+        frame = pd.DataFrame(rng.normal(size=(400, 5))).add_prefix("x")
+        names, d = list(frame), np.arange(400) < 12
+        frame = frame.assign(d=d, y=frame["x0"] + d + rng.normal(size=400))
+        low, high = hl.regression_adjustment(hl.Study(frame, "y", "d", names)).inference.interval(
+            0.95
+        )
+        hits.append(low < 1 < high)
+    assert np.mean(hits) > 0.92
 
 
 def test_matched_rows_give_exactly_the_paired_t_test():
@@ -164,15 +215,22 @@ def test_weights_can_count_every_cluster_equally():
     assert hl.difference_in_means(study)["ate"].estimate == pytest.approx(means[1] - means[0])
 
 
-def test_horvitz_thompson_counts_clusters_that_lost_every_row():
-    frame = hl.simulate.experiment(200, n_clusters=20, random_state=0).frame
-    frame["y"] = (frame["y"] + 100).mask(
-        frame["cluster"].isin(frame.query("d == 1")["cluster"].unique()[:3])
-    )
-    study = hl.Study(frame, "y", "d", cluster="cluster", propensity="strata", missing="drop")
-    assert set(study.propensity) == {0.5}
-    found = hl.horvitz_thompson(study)["ate"]
-    assert found.conf_low < 1 < found.conf_high
+@pytest.mark.parametrize("propensity", ["strata", 0.5])
+def test_horvitz_thompson_refuses_dropped_rows_and_hajek_is_right(propensity):
+    frame = hl.simulate.experiment(2000, effect="constant", random_state=0).frame
+    frame["y"] = (frame["y"] + 50).mask((frame["d"] == 0) & (frame.index % 10 == 0))
+    study = hl.Study(frame, "y", "d", propensity=propensity, missing="drop")
+    with pytest.raises(ValueError, match="rows dropped.*Use hajek"):
+        hl.horvitz_thompson(study)
+    assert hl.hajek(study)["ate"].conf_low < 1 < hl.hajek(study)["ate"].conf_high
+
+
+def test_horvitz_thompson_refuses_sizes_that_the_treatment_changed():
+    rng = np.random.default_rng(0)
+    g = np.repeat(np.arange(100), rng.poisson(20 + 5 * (np.arange(100) % 2)))
+    frame = pd.DataFrame({"y": 50 + rng.normal(size=len(g)), "d": g % 2, "g": g})
+    with pytest.raises(ValueError, match="changed who is in the data"):
+        hl.horvitz_thompson(hl.Study(frame, "y", "d", cluster="g", propensity="strata"))
 
 
 def test_a_false_claim_of_complete_assignment_is_refused():

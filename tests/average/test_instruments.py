@@ -9,8 +9,9 @@ def test_card_agrees_with_estimatr(reference):
     expected = reference("estimatr_card_wald.json")["values"]["college"]["HC2"]
     men = hl.datasets.load_card().assign(college=lambda frame: frame["educ"] > 12)
     found = hl.wald(hl.Study(men, "lwage", "college", instrument="nearc4"))["late"]
-    names = ["estimate", "se", "ci_lower", "ci_upper", "p_value"]
-    np.testing.assert_allclose(found, [expected[name] for name in names], rtol=1e-7)
+    # estimatr's interval is the normal approximation. Ours is checked by inversion, below.
+    found = found[["estimate", "std_error"]]
+    np.testing.assert_allclose(found, [expected["estimate"], expected["se"]], rtol=1e-7)
 
 
 def test_perfect_compliance_gives_the_difference_in_means_under_any_design():
@@ -35,13 +36,16 @@ def test_intervals_cover_however_weak_the_instrument(strength):
     assert np.mean((bounds[0] < 1) & (bounds[1] > 1)) > 0.915
 
 
-def test_a_weak_instruments_interval_ends_where_the_test_rejects():
-    results = ((s, hl.wald(s)) for s in (encouragement(0.25, seed) for seed in range(50)))
+@pytest.mark.parametrize(("strength", "is_weak"), [(0.25, True), (1.0, False)])
+def test_the_interval_ends_where_the_test_rejects(strength, is_weak):
+    results = ((s, hl.wald(s)) for s in (encouragement(strength, seed) for seed in range(50)))
     study, result = next(
-        (s, r) for s, r in results if "is weak" in repr(r) and np.isfinite(r["late"].conf_low)
+        (s, r)
+        for s, r in results
+        if ("is weak" in repr(r)) == is_weak and np.isfinite(r["late"].conf_low)
     )
     for bound in result["late"][["conf_low", "conf_high"]]:
         adjusted = hl.Study(study.frame.assign(y=study.y - bound * study.d), "y", "z")
-        assert hl.difference_in_means(adjusted, variance="HC2")["ate"].p_value == pytest.approx(
+        assert hl.difference_in_means(adjusted, variance="CR2")["ate"].p_value == pytest.approx(
             0.05
         )

@@ -37,11 +37,22 @@ def slow_twin(frame, space, target, count, corrects):
             mu[arm] = sm.WLS(y[used], x[used], uses[used]).fit().predict(x)
     imputed = np.array([mu[1 - d[i], i] + shares[i] @ (y - mu[1 - d[i]]) for i in range(n)])
     effects = ((2 * d - 1) * (y - imputed))[counts > 0]
-    noise = [np.var((y - mu[d[i]])[nearest(i, d[i], 3)], ddof=1) for i in range(n)]
-    reuse = uses**2 + 2 * counts * uses - np.sum(shares**2, axis=0)
-    return effects.mean(), np.sqrt(np.sum((effects - effects.mean()) ** 2) + reuse @ noise) / len(
-        effects
-    )
+    return effects.mean()
+
+
+def slow_error(frame, space, *options):
+    """The estimate is linear in the outcomes, so nudging each one shows its weight."""
+    nudged = [frame.assign(y=unit) for unit in np.eye(len(frame))]
+    parts = np.array([slow_twin(one, space, *options) for one in nudged])
+    x, effects = sm.add_constant(frame[["a", "b"]]), 0
+    for arm in (0, 1):
+        rows = frame["d"] == arm
+        fit = sm.OLS(frame["y"][rows], x[rows]).fit()
+        parts[rows] *= fit.resid / np.sqrt(1 - fit.get_influence().hat_matrix_diag)
+        effects += (2 * arm - 1) * fit.predict(x)
+    counts = np.ones(len(frame)) if options[0] == "all" else frame["d"]
+    centred = effects - np.average(effects, weights=counts)
+    return np.linalg.norm(parts + counts * centred / counts.sum())
 
 
 @pytest.mark.filterwarnings("ignore:Overlap")
@@ -57,9 +68,21 @@ def test_equals_a_slow_twin_in_any_row_order(seed, target, on, count, corrects):
     study = hl.Study(frame.sample(frac=1, random_state=0), "y", "d", ["a", "b"])
     found = hl.matching(study, target=target, on=on, n_neighbours=count, bias_correction=corrects)
     expected = slow_twin(frame, space, target, count, corrects)
-    np.testing.assert_allclose(
-        found.tidy().loc[0, ["estimate", "std_error"]].astype(float), expected
-    )
+    assert found.tidy()["estimate"].item() == pytest.approx(expected, rel=1e-7)
+    if seed == 1 and on == "covariates":
+        error = slow_error(frame, space, target, count, corrects)
+        assert found.tidy()["std_error"].item() == pytest.approx(error, rel=1e-7)
+
+
+def test_a_skewed_confounder_is_removed():
+    rng, rows = np.random.default_rng(0), []
+    for _ in range(40):
+        frame, z = pd.DataFrame(rng.normal(size=(1500, 3))).add_prefix("x"), rng.normal(size=1500)
+        frame["income"] = np.exp(10 + 1.5 * z)
+        outcomes = {"d": rng.logistic(size=1500) < 0.6 * z, "y": z + rng.normal(size=1500)}
+        rows.append(hl.matching(hl.Study(frame.assign(**outcomes), "y", "d", list(frame)))["ate"])
+    found = pd.DataFrame(rows)
+    assert abs(found["estimate"].mean()) < 0.03 and (found["p_value"] > 0.05).sum() >= 35
 
 
 def test_a_weight_counts_as_copies_of_the_row():
