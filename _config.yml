@@ -44,6 +44,7 @@ sphinx:
       - sphinxcontrib.bibtex
       - tools.api_pages
       - tools.citation_style
+      - tools.fold_labels
       - tools.numbering
       - tools.publish_notebooks
     project: hetlab

@@ -129,8 +129,9 @@ def test_search_finds_gates(page):
     expect(page.locator('#search-results a[href*="06_generic_ml"]').first).to_be_visible()
 
 
-def serious_violations(page):
-    violations = Axe().run(page, context="article.bd-article").response["violations"]
+def serious_violations(page, **options):
+    options["resultTypes"] = ["violations"]
+    violations = Axe().run(page, "article.bd-article", options).response["violations"]
     return [
         (violation["id"], node["html"][:200])
         for violation in violations
@@ -157,11 +158,12 @@ def test_a_lecture_is_sound_unfolds_and_is_accessible_in_both_themes(page, lectu
     page.wait_for_timeout(1000)
     # This comes before axe, whose own requests for style sheets would count as faults.
     assert faults + page.evaluate(FAULTS) == []
-    for scheme in ("light", "dark"):
+    # The dark theme changes nothing but colours, so the other rules need no second run.
+    for scheme, rules in (("light", {}), ("dark", {"runOnly": ["cat.color"]})):
         page.emulate_media(color_scheme=scheme)
         expect(page.locator("html")).to_have_attribute("data-theme", scheme)
         page.wait_for_function("!document.getAnimations().length")
-        assert serious_violations(page) == []
+        assert serious_violations(page, **rules) == []
     open_menu(page)
 
 
