@@ -22,7 +22,7 @@ METHODS = {
     "tmle": {},
     "subgroup_effects": {"by": "half"},
     "generic_ml": {"n_splits": 2},
-    "compare_models": {"models": {"T": T_LEARNER}, "n_splits": 1},
+    "compare_models": {"models": {"T": T_LEARNER}, "n_splits": 2},
     "marginal_effects": {"instruments": "nudge"},
     "rate": {"priority": "x3"},
     "quantile_regression": {},
@@ -55,11 +55,11 @@ DESIGN = {
 NUMBERS = ["estimate", "std_error", "conf_low", "conf_high"]
 
 
-def clean(**design):
-    frame = hl.simulate.experiment(400, **({"n_clusters": 40, "random_state": 0} | design)).frame
+def clean(n=400, **design):
+    frame = hl.simulate.experiment(n, **({"n_clusters": n // 10, "random_state": 0} | design)).frame
     return frame.assign(
-        region=np.array(["north", "south", "west"])[np.arange(400) % 3],
-        w=1 + np.arange(400) % 4,
+        region=np.array(["north", "south", "west"])[np.arange(n) % 3],
+        w=1 + np.arange(n) % 4,
         z=frame["d"],
         half=frame["x3"] > 0,
         nudge=frame["d"] + frame["x5"],

@@ -21,6 +21,7 @@ SEEDED_BANDS = {
     "decompose_distribution",
 }
 RANDOM = set(taking("random_state")) - SEEDED_BANDS
+N_VIVID = 1600
 ORDER = np.random.default_rng(0).permutation(400)
 
 
@@ -30,9 +31,9 @@ def usual(method):
 
 
 def vivid():
-    """Effects of -4 and 8, which stand far above anything that a seed can do to an estimate."""
-    frame = clean()
-    frame["y"] += frame["d"] * np.where(frame["x1"] > 0, 8, -4)
+    """Effects of both signs, which stand far above anything that a seed can do to an estimate."""
+    frame = clean(N_VIVID)
+    frame["y"] += frame["d"] * (1 + 3 * frame["x1"])
     return frame.assign(x3=frame["x1"])
 
 
@@ -53,13 +54,17 @@ def assert_equivalent(method, changed):
     before = np.array([unchanged(method, seed)["estimate"] for seed in range(6)])
     after = np.array([changed(seed)["estimate"] for seed in range(6, 10)]).mean(axis=0)
     allowed = 9 * (1 / 6 + 1 / 4) * np.var(before, axis=0, ddof=1).mean() + 1e-16
+    typical = before.mean(axis=0)
+    assert np.mean((after - typical) ** 2) <= allowed
+    # A noisy method would pass that with estimates of any size, even zero, so check the size too.
+    assert after @ typical / (typical @ typical) == pytest.approx(1, abs=0.2)
 
-    def shift(estimates):
-        return np.mean((estimates - before.mean(axis=0)) ** 2)
 
-    assert shift(after) <= allowed
-    for wrong in (0 * after, 1.8 * after, after / 1.8, -after):
-        assert shift(wrong) > allowed, "seeds move this method too far for the check to tell"
+@pytest.mark.parametrize("method", sorted(RANDOM))
+@pytest.mark.parametrize("factor", [0, 1.8, 1 / 1.8, -1])
+def test_the_check_of_equivalence_rejects_wrong_estimates(method, factor):
+    with pytest.raises(AssertionError):
+        assert_equivalent(method, lambda seed: factor * unchanged(method, seed))
 
 
 @pytest.mark.parametrize("method", taking("n_jobs"))
@@ -78,11 +83,12 @@ def test_labels_and_the_frames_layout_change_nothing(method):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_row_order_and_covariate_order(method):
-    study = declare(vivid().iloc[ORDER], covariates=DESIGN["covariates"][::-1])
+    order = np.random.default_rng(0).permutation(N_VIVID)
+    study = declare(vivid().iloc[order], covariates=DESIGN["covariates"][::-1])
 
     def changed(seed):
         found = numbers(method, study, random_state=seed)
-        return found.set_axis(ORDER).sort_index() if len(found) == 400 else found
+        return found.set_axis(order).sort_index() if len(found) == N_VIVID else found
 
     assert_equivalent(method, changed)
 
