@@ -22,9 +22,9 @@ book: $(INSTALLED)
 	rm -rf "$(BUILD)/_build"
 	$(BIN)/jupyter-book build . --path-output "$(BUILD)" --warningiserror --keep-going --quiet
 
-# The workers fill the cores, so the numerical libraries' own threads would only get in their way.
+# The workers fill the cores, so the libraries' own threads and processes would only get in their way.
 test: $(INSTALLED)
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup --no-loadscope-reorder
+	OMP_NUM_THREADS=1 LOKY_MAX_CPU_COUNT=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup --no-loadscope-reorder
 
 # ONLY=06 picks lectures by the start of their name. FORCE=1 runs unchanged ones too.
 lectures: $(INSTALLED)
@@ -59,10 +59,11 @@ $(UV):
 	cd / && $(PYTHON) -m venv "$(CURDIR)/.venv-uv"
 	.venv-uv/bin/pip install --quiet uv
 
-# Whoever makes .venv anew, with any Python, rewrites pyvenv.cfg.
+# Whoever makes .venv anew, with any Python, rewrites pyvenv.cfg. Without bytecode, each of the
+# tests' many processes could spend seconds on its imports.
 $(INSTALLED): .python-version requirements.txt pyproject.toml $(wildcard .venv/pyvenv.cfg) | $(UV)
 	$(UV) venv --quiet --clear
-	$(UV) pip install --quiet --python $(BIN)/python --no-deps $(WHEELS_ONLY) -r requirements.txt
+	$(UV) pip install --quiet --python $(BIN)/python --no-deps --compile-bytecode $(WHEELS_ONLY) -r requirements.txt
 	$(UV) pip install --quiet --python $(BIN)/python --no-deps -e .
 	touch $@
 

@@ -107,6 +107,7 @@ def test_one_right_model_is_enough(wrong, target, method):
 
 @pytest.mark.filterwarnings("ignore:Overlap is weak")
 @pytest.mark.parametrize("n_clusters", [None, 200])
+@pytest.mark.audit
 def test_intervals_cover_93_to_97_percent(n_clusters):
     def covers(seed):
         study = hl.simulate.experiment(

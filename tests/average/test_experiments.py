@@ -142,6 +142,7 @@ def simulated(**design):
     ],
     ids=["strata", "coin flips", "24 clusters", "12 pairs"],
 )
+@pytest.mark.audit
 def test_intervals_cover(draw, truth):
     rng = np.random.default_rng(0)
     studies = [draw(rng) for _ in range(300)]

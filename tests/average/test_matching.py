@@ -71,6 +71,7 @@ def test_a_weight_counts_as_copies_of_the_row():
 
 @pytest.mark.filterwarnings("ignore:Overlap")
 @pytest.mark.parametrize("clusters", [None, 100])
+@pytest.mark.audit
 def test_intervals_cover_under_confounding(clusters):
     rows = pd.concat(
         hl.matching(

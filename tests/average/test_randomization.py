@@ -57,6 +57,7 @@ def test_too_few_assignments_give_an_unbounded_interval():
 
 
 @pytest.mark.parametrize("design", ["clusters in strata", "coin flips", "rows in villages"])
+@pytest.mark.audit
 def test_a_true_sharp_null_gives_uniform_p_values(design):
     rng, p_values = np.random.default_rng(0), []
     groups = np.repeat(np.arange(24), np.arange(24) % 7 + 1)

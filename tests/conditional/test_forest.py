@@ -151,6 +151,7 @@ def test_missing_values_and_categories_can_carry_the_effect():
     [{"confounding": 0.5}, {"n_clusters": 100}, {"n_clusters": 100, "pairs": True}],
     ids=str,
 )
+@pytest.mark.audit
 def test_under_a_constant_effect_intervals_cover_and_the_calibration_test_is_quiet(design):
     rows = []
     for seed in range(60):

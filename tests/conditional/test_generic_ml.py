@@ -50,6 +50,7 @@ def rejection_rate(learner, n_repetitions, **design):
 
 
 @pytest.mark.parametrize("pairs", [False, True])
+@pytest.mark.audit
 def test_a_constant_effect_is_rejected_at_most_five_percent_of_the_time(pairs):
     # A tree can memorize a cluster's noise, so any leak across the split would show.
     tree = DecisionTreeRegressor(min_samples_leaf=20)

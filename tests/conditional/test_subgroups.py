@@ -44,6 +44,7 @@ def test_romano_wolf_charges_nothing_for_a_copy(legislators):
 
 
 @pytest.mark.parametrize("clusters", [None, 100])
+@pytest.mark.audit
 def test_twenty_null_groups_rarely_give_a_false_rejection(clusters):
     names, raw, adjusted = [f"x{j + 1}" for j in range(10)], [], []
     for seed in range(150):

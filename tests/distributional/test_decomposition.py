@@ -106,6 +106,7 @@ def test_weighted_logits_are_statsmodels():
 
 
 @pytest.mark.parametrize(("method", "size"), [("logit", 100), ("quantile", 20)])
+@pytest.mark.audit
 def test_errors_match_the_spread_of_estimates_and_bands_cover(method, size):
     rng, spread = np.random.default_rng(0), (5**0.5 - 2**0.5) * stats.norm.ppf(DECILES)
     truth = np.r_[1.5 + spread, 1 + spread, np.full(9, 0.5)]

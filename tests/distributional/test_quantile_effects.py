@@ -36,6 +36,7 @@ def test_an_experiment_gives_the_difference_in_sample_quantiles():
 
 
 @pytest.mark.parametrize("size", [1, 20])
+@pytest.mark.audit
 def test_bands_cover_a_continuous_curve_without_waste(size):
     rng = np.random.default_rng(size)
     results = (

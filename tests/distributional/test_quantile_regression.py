@@ -122,6 +122,7 @@ def test_prediction_reads_labels_and_gaps_as_the_fit_did():
         result.predict(frame.assign(d="Yes"))
 
 
+@pytest.mark.audit
 def test_bands_cover_and_the_constant_slope_is_told_from_the_other():
     rng, covered, rejected = np.random.default_rng(0), [], []
     z = stats.norm.ppf(DECILES)
