@@ -64,7 +64,7 @@ def assert_equivalent(method, changed):
 @pytest.mark.parametrize("factor", [0, 1.8, 1 / 1.8, -1])
 def test_the_check_of_equivalence_rejects_wrong_estimates(method, factor):
     with pytest.raises(AssertionError):
-        assert_equivalent(method, lambda seed: factor * unchanged(method, seed))
+        assert_equivalent(method, lambda seed: factor * unchanged(method, seed % 6))
 
 
 @pytest.mark.parametrize("method", taking("n_jobs"))

@@ -28,6 +28,7 @@ def encouragement(strength, seed):
 
 
 @pytest.mark.parametrize("strength", [0.03, 0.25, 1.0])
+@pytest.mark.audit
 def test_intervals_cover_however_weak_the_instrument(strength):
     bounds = np.hstack(
         [hl.wald(encouragement(strength, seed)).inference.interval(0.95) for seed in range(300)]

@@ -12,7 +12,8 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.book.reading import LECTURES, pages
 
-CHROMIUM = shutil.which("chromium")
+# The shell is the same engine without windows, and takes a quarter less time.
+CHROMIUM = shutil.which("chromium-headless-shell") or shutil.which("chromium")
 
 pytestmark = pytest.mark.skipif(
     not CHROMIUM and not os.environ.get("CI"), reason="needs `chromium` on PATH"

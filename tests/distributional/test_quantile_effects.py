@@ -48,6 +48,7 @@ def test_bands_cover_a_continuous_curve_without_waste(size):
 @pytest.mark.parametrize(
     "change", [lambda y: np.maximum(y, -0.4), np.floor, lambda y: 1.0 * (y > 0)]
 )
+@pytest.mark.audit
 def test_bands_cover_with_mass_points(change):
     rng, truth = np.random.default_rng(0), change(0.5 + 1.5 * Z) - change(Z)
     results = [
