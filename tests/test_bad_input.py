@@ -464,10 +464,8 @@ REFUSALS = {
         "fewer than 2 rows in an arm": "subgroup_effects",
         "too few for": "generic_ml oaxaca_blinder",
         "too extreme for the smaller arm": "quantile_effects decompose_distribution",
-        "more than 10 rows in each arm": "BARTLearner",
         "predict the treatment almost perfectly": "marginal_effects",
     },
-    "an outcome that varies in one arm": {"never varies in arm 0": "BARTLearner"},
     "more covariates than clusters": {
         "reproduces the treatment": "regression_adjustment marginal_effects"
     },

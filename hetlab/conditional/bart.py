@@ -1,31 +1,43 @@
-"""Bayesian additive regression trees as a T- or S-learner (Chipman et al. 2010; Hill 2011)."""
+"""Bayesian additive regression trees (Chipman et al. 2010) as a model of effects (Hill 2011)."""
 
 import importlib.util
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
-from hetlab.conditional.bart_chain import Chain, ChainSettings
+from hetlab.conditional.bart_average import can_be_corrected, corrected_average
+from hetlab.conditional.bart_chain import ChainSettings, PlainChains
+from hetlab.conditional.bcf import Assignment, CausalChain
 from hetlab.conditional.convergence import BAD_R_HAT, convergence_notes, diagnose, some_rows
 from hetlab.conditional.model import EffectModel
-from hetlab.core.arrays import Floats, Integers, is_two_valued
+from hetlab.core.arrays import Floats, Integers, Mask, is_two_valued
+from hetlab.core.bounds import possible_effects
 from hetlab.core.covariates import Covariates, Imputer
+from hetlab.core.crossfit import Fitted, Prediction, cross_fit, fit_all
 from hetlab.core.estimates import Estimates, terms
 from hetlab.core.fitting import encoded, fitted_study
 from hetlab.core.inference import Posterior
+from hetlab.core.nuisances import Nuisances, knowing_strata
 from hetlab.core.options import require_choice, require_count
 from hetlab.core.parallel import run_tasks
-from hetlab.core.scores import term_for
+from hetlab.core.scores import Propensity, term_for
+from hetlab.core.splitting import random_folds
 from hetlab.core.study import Study
+from hetlab.learners import resolve, resolve_nuisances
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-LEAST_ROWS, MAX_STORED_DRAWS = 10, 250_000_000
+type AnyChain = CausalChain | PlainChains
+
+LEAST_ROWS, MAX_STORED_DRAWS, PROPENSITY_FOLDS = 10, 250_000_000, 5
+NAMES = {"bcf": "Bayesian causal forest", "t": "BART T-learner", "s": "BART S-learner"}
 RANGES = {
     "n_estimators": (1, 1000),
     "n_chains": (2, 100),
@@ -39,28 +51,34 @@ RANGES = {
 class BARTLearner(EffectModel):
     r"""Sample the posterior of the effect, under a prior that the outcome is a sum of small trees.
 
-    The estimand is :math:`\tau(x) = E[Y_i(1) - Y_i(0) \mid X_i = x]`, and the model is
+    The estimand is :math:`\tau(x) = E[Y_i(1) - Y_i(0) \mid X_i = x]`. The default model is a
+    Bayesian causal forest (Hahn, Murray and Carvalho 2020),
 
-    .. math:: Y_i = \sum_{j=1}^J g_j(X_i, D_i) + \varepsilon_i, \qquad
+    .. math:: Y_i = b(X_i, \hat e(X_i)) + (D_i - \bar D)\, \tau(X_i) + \varepsilon_i, \qquad
               \varepsilon_i \sim N(0, \sigma^2),
 
-    or its probit form for a two-valued outcome. It assumes that treatment is as good as random
-    given the covariates, and overlap. The intervals are credible intervals: they rest on the
-    model and the prior, and promise no coverage. Clusters get normal random intercepts around a
-    level for each arm, with a half-Cauchy prior on their spread. The other priors are stochtree's
-    defaults. It refuses weights.
+    or its probit form for a two-valued outcome. The baseline :math:`b` and the effect are each a
+    straight line plus a sum of trees, and both may use the estimated propensity. Strata and
+    clusters get normal random intercepts, with a half-Cauchy prior on their spread.
+
+    It assumes that treatment is as good as random given the covariates, and overlap. A row's
+    interval is a credible interval: it rests on the model and the prior, and promises no coverage.
+    :meth:`ate` corrects the average, so that it rests on them far less. It refuses weights.
     Taught in :doc:`/lectures/12_bart`.
 
     Parameters
     ----------
     kind
-        ``"t"`` gives each arm its own trees and noise. ``"s"`` fits one sum of trees, with the
-        treatment as a covariate.
+        ``"bcf"`` is the model above. ``"t"`` gives each arm its own trees and noise, and ``"s"``
+        fits one sum of trees with the treatment as a covariate. These two are plain BART, with
+        stochtree's priors and intercepts for clusters. They ignore the propensity, so under
+        confounding their averages are biased.
     n_estimators
         The number of trees :math:`J` in each sum, up to 1,000.
     n_chains, n_burn_in, n_draws, thin
         Each chain has its own warm start, discards ``n_burn_in`` steps, and keeps ``n_draws``,
-        one in every ``thin``. Rows times kept draws is limited to 250 million.
+        one in every ``thin``. Rows times kept draws is limited to 250 million, or a third of
+        that for ``"bcf"``.
     n_folds
         The number of refits behind ``oof_cate_``.
 
@@ -75,7 +93,7 @@ class BARTLearner(EffectModel):
     1
     """
 
-    kind: str = "t"
+    kind: str = "bcf"
     n_estimators: int = 30
     n_chains: int = 4
     n_burn_in: int = 30
@@ -92,7 +110,7 @@ class BARTLearner(EffectModel):
             return self._draws
         self._require_room(len(frame))
         x = self._inputs(encoded(self, frame))
-        return np.stack([_effect_draws(chains, x, self._unit) for chains in self._chains])
+        return np.stack([_effect_draws(chain, x, self._unit) for chain in self._chains])
 
     def predict_outcomes(self, frame: pd.DataFrame) -> Floats:
         """Give each row's posterior mean outcome without and with treatment, in two columns."""
@@ -112,22 +130,31 @@ class BARTLearner(EffectModel):
         return self._estimates(labels, draws, "effect", [note] if share > 0.1 else [])
 
     def ate(self, *, target: str = "all", among: Any = None) -> Estimates:
-        """Average the effect over ``"all"`` training rows or the ``"treated"``, draw by draw.
+        r"""Average the effect over ``"all"`` training rows or the ``"treated"``, draw by draw.
 
         ``among`` narrows the average to the rows that a list of booleans marks.
+
+        With ``kind="bcf"``, each draw gains the difference between the arms' mean residuals,
+        weighted by :math:`1 / e_i` and :math:`1 / (1 - e_i)`, and a sampling error that follows
+        the clusters. This makes the average doubly robust, as :func:`~hetlab.aipw` is, and its
+        interval is for the population that the rows represent. The correction needs two
+        independent rows or clusters of each arm; without them, a note says that it was left out.
         """
-        fitted_study(self)
-        term, chosen = (
-            term_for(target),
-            np.ones(self.study_.n, dtype=bool) if among is None else np.asarray(among),
-        )
-        if chosen.dtype != bool or chosen.shape != (self.study_.n,):
-            raise ValueError(f"among must be {self.study_.n:,} booleans, one for each row in use.")
-        chosen = chosen & ((self.study_.d == 1) | (target == "all"))
-        if not chosen.any():
+        study, term = fitted_study(self), term_for(target)
+        among = np.ones(study.n, dtype=bool) if among is None else np.asarray(among)
+        if among.dtype != bool or among.shape != (study.n,):
+            raise ValueError(f"among must be {study.n:,} booleans, one for each row in use.")
+        if not (count := np.sum(among & ((study.d == 1) | (target == "all")))):
             raise ValueError("among marks no row to average over.")
-        draws = self._draws.mean(axis=2, where=chosen, dtype=float, keepdims=True)
-        notes = [f"The {term} averages over {chosen.sum():,} rows.", *convergence_notes(draws)]
+        draws = self._average_draws(among, target)
+        notes = [f"The {term} averages over {count:,} rows."]
+        if self._corrects(among):
+            notes.append("Each draw is corrected by its inversely weighted residuals.")
+        elif self.kind == "bcf":
+            notes.append("These rows have too few of one arm to correct the model's own average.")
+        elif study.declared_propensity is None:
+            notes.append("Its prior can leave confounding in this average: use kind='bcf'.")
+        notes += convergence_notes(draws)
         return self._estimates(terms(term), draws, "average effect", notes)
 
     def diagnostics(self) -> pd.DataFrame:
@@ -155,21 +182,22 @@ class BARTLearner(EffectModel):
             raise ModuleNotFoundError(
                 "BARTLearner needs stochtree, which hetlab installs on Python 3.13 and 3.14 only."
             )
-        require_choice("kind", self.kind, ("t", "s"))
+        require_choice("kind", self.kind, tuple(NAMES))
         for name, (least, most) in RANGES.items():
             require_count(name, getattr(self, name), least, most)
-        self._require_room(study.n)
-        is_binary = is_two_valued(study.y)
+        self._require_room(study.n, copies=3 if self.kind == "bcf" else 1)
         _refuse_what_cannot_be_honoured(study, self.kind)
+        is_binary = is_two_valued(study.y)
         self._origin = float(study.y.min() if is_binary else study.y.mean())
         self._unit = float(np.ptp(study.y) if is_binary else study.y.std())
         self._imputer = Imputer(study.x.standardized())
+        self._log_odds: Fitted | None = None
         settings = ChainSettings(
             self.n_estimators, self.n_burn_in, self.n_draws, self.thin, is_binary, self.kind == "s"
         )
+        start = self._sampler(study, settings, rng)
         y = np.round((study.y - self._origin) / self._unit, 6)
-        clusters = study.clusters if study.is_clustered else None
-        sample = partial(_sample, self._inputs(study.x), y, study.d, clusters, settings, self._unit)
+        sample = partial(_sample, start, self._inputs(study.x), y, self._unit)
         seeds = rng.integers(2**30, size=self.n_chains).tolist()
         self._chains, draws = zip(
             *run_tasks(sample, seeds, label="Sampling", n_jobs=self.n_jobs), strict=True
@@ -179,15 +207,42 @@ class BARTLearner(EffectModel):
         if diagnose(average)["r_hat"].item() > BAD_R_HAT:
             warnings.warn(convergence_notes(average)[0], stacklevel=3)
 
+    def _sampler(
+        self, study: Study, settings: ChainSettings, rng: np.random.Generator
+    ) -> Callable[..., AnyChain]:
+        """Return what runs a chain, given the covariates, the outcome and a seed."""
+        clusters = study.clusters if study.is_clustered else None
+        if self.kind != "bcf":
+            return partial(PlainChains, d=study.d, clusters=clusters, settings=settings)
+        strata = study.strata if study.n_strata > 1 else None
+        log_odds = self._learn_propensity(study, rng)
+        assignment = Assignment(study.d, log_odds, strata, clusters, study.assigns_clusters)
+        return partial(CausalChain, assignment=assignment, settings=settings)
+
+    def _learn_propensity(self, study: Study, rng: np.random.Generator) -> Floats:
+        """Find the propensity, and return the part of its log odds that covariates do not explain.
+
+        The trees get the other part, since a new row brings nothing but its covariates.
+        """
+        self._overlap = _held_out_propensity(study, rng, self._seed, self.n_jobs)
+        log_odds = special.logit(self._overlap.values)
+        if np.ptp(log_odds) == 0:
+            return np.zeros(study.n)
+        learner = resolve("boosted_lasso").set_params(max_trees=50)
+        wanted = Prediction(learner, log_odds, "The propensity model")
+        (self._log_odds,) = fit_all([wanted], study, seed=self._seed, n_jobs=1)
+        return np.round(log_odds - self._log_odds.predict(study.x), 6)
+
     def _inputs(self, x: Covariates) -> Floats:
-        return np.round(self._imputer.transform(x.standardized()), 6)
+        inputs = self._imputer.transform(x.standardized())
+        if self._log_odds is not None:
+            log_odds = self._log_odds.predict(x) if len(inputs) else np.empty(0)
+            inputs = np.column_stack([inputs, log_odds - special.logit(self.study_.d.mean())])
+        return np.round(inputs, 6)
 
     def _outcomes(self, x: Covariates) -> Floats:
         inputs = self._inputs(x)
-        means = [
-            [_arm_draws(chains, inputs, arm).mean(axis=1) for arm in (0, 1)]
-            for chains in self._chains
-        ]
+        means = [np.mean(chain.outcome_draws(inputs), axis=2) for chain in self._chains]
         return self._origin + self._unit * np.mean(means, axis=0).T
 
     def _predict(self, x: Covariates) -> Floats:
@@ -195,11 +250,22 @@ class BARTLearner(EffectModel):
             return self._draws.mean(axis=(0, 1), dtype=float)
         return np.diff(self._outcomes(x))[:, 0]
 
-    def _average_draws(self) -> Floats:
-        return self.draws().mean(axis=2, dtype=float, keepdims=True)
+    def _corrects(self, among: Mask) -> bool:
+        return self.kind == "bcf" and can_be_corrected(self.study_, among)
 
-    def _require_room(self, n_rows: int) -> None:
-        if (count := n_rows * self.n_chains * self.n_draws) > MAX_STORED_DRAWS:
+    def _average_draws(self, among: Mask | None = None, target: str = "all") -> Floats:
+        study = fitted_study(self)
+        among = np.ones(study.n, dtype=bool) if among is None else among
+        if not self._corrects(among):
+            chosen = among & ((study.d == 1) | (target == "all"))
+            return self._draws.mean(axis=2, where=chosen, dtype=float, keepdims=True)
+        scaled = study.seen_with(y=(study.y - self._origin) / self._unit)
+        means, e = [chain.training_means for chain in self._chains], self._overlap.values
+        draws = corrected_average(scaled, means, e, among, target, self._seed)
+        return possible_effects(self._unit * draws[:, :, None], study.y)
+
+    def _require_room(self, n_rows: int, copies: int = 1) -> None:
+        if (count := copies * n_rows * self.n_chains * self.n_draws) > MAX_STORED_DRAWS:
             raise ValueError(
                 f"{n_rows:,} rows need {count:,} stored draws, and the limit is "
                 f"{MAX_STORED_DRAWS:,}. Keep fewer draws, or use CausalForest."
@@ -216,57 +282,55 @@ class BARTLearner(EffectModel):
         return Estimates(
             labels,
             Posterior(draws.reshape(self.n_chains * self.n_draws, len(labels))),
-            f"BART {self.kind.upper()}-learner: {what} of {study.treatment} on {study.outcome}",
+            f"{NAMES[self.kind]}: {what} of {study.treatment} on {study.outcome}",
             [study.describe_sample(), interval, *notes, *self._overlap.notes],
             f"Effect on {study.outcome}",
         )
 
 
 def _refuse_what_cannot_be_honoured(study: Study, kind: str) -> None:
-    if (fewest := int(np.bincount(study.d.astype(int)).min())) <= LEAST_ROWS:
-        raise ValueError(f"BART needs more than {LEAST_ROWS} rows in each arm; one has {fewest}.")
     if study.is_weighted:
         raise ValueError("BART cannot honour sampling weights. Use CausalForest or RLearner.")
+    if kind == "bcf":
+        return
+    if (fewest := int(np.bincount(study.d.astype(int)).min())) <= LEAST_ROWS:
+        raise ValueError(
+            f"kind={kind!r} needs more than {LEAST_ROWS} rows in each arm; one has {fewest}. "
+            "Use kind='bcf'."
+        )
     if study.is_clustered and not study.assigns_clusters and kind == "s":
-        raise ValueError("Where the treatment varies within clusters, BART needs kind='t'.")
+        raise ValueError("Where the treatment varies within clusters, use kind='bcf' or 't'.")
     for role, matters in (
         ("strata", study.has_unequal_strata),
         ("propensity", study.varies_in_propensity),
     ):
         if matters and study.roles[role] not in study.covariates:
             raise ValueError(
-                f"The chance of treatment differs by {study.roles[role]!r}, so BART needs that "
-                "column among the covariates."
+                f"The chance of treatment differs by {study.roles[role]!r}, so kind={kind!r} needs "
+                "that column among the covariates. Or use kind='bcf'."
             )
 
 
+def _held_out_propensity(
+    study: Study, rng: np.random.Generator, seed: int, n_jobs: int | None
+) -> Propensity:
+    if study.declared_propensity is not None:
+        return Propensity(study.propensity)
+    folds = random_folds(study.clusters, PROPENSITY_FOLDS, rng, study.d, study.strata)
+    learner, name = resolve_nuisances(None, None)[1], "The propensity model"
+    e = cross_fit(
+        learner, knowing_strata(study), study.d, folds, name=name, seed=seed, n_jobs=n_jobs
+    )
+    return Nuisances(study, np.empty(0), e, folds >= 0).propensity()
+
+
 def _sample(
-    x: Floats,
-    y: Floats,
-    d: Floats,
-    clusters: Integers | None,
-    settings: ChainSettings,
-    unit: float,
-    seed: int,
-) -> tuple[list[Chain], np.ndarray]:
-    """Run one chain for each sum of trees, and draw the training rows' effects."""
-    if settings.has_treatment:
-        chains = [Chain(np.column_stack([x, d]), y, clusters, settings, seed)]
-    else:
-        chains = []
-        for arm, rows in enumerate((d == 0, d == 1)):
-            if np.ptp(y[rows]) == 0:
-                raise ValueError(f"The outcome never varies in arm {arm}: use kind='s'.")
-            groups = None if clusters is None else clusters[rows]
-            chains.append(Chain(x[rows], y[rows], groups, settings, seed + arm))
-    return chains, _effect_draws(chains, x, unit)
+    start: Callable[..., AnyChain], x: Floats, y: Floats, unit: float, seed: int
+) -> tuple[AnyChain, np.ndarray]:
+    """Run a chain, and draw the training rows' effects."""
+    chain = start(x, y, seed=seed)
+    return chain, _effect_draws(chain, x, unit)
 
 
-def _arm_draws(chains: list[Chain], x: Floats, arm: int) -> Floats:
-    if len(chains) == 2:
-        return chains[arm].draws(x)
-    return chains[0].draws(np.column_stack([x, np.full(len(x), arm)]))
-
-
-def _effect_draws(chains: list[Chain], x: Floats, unit: float) -> np.ndarray:
-    return (unit * (_arm_draws(chains, x, 1) - _arm_draws(chains, x, 0))).T.astype(np.float32)
+def _effect_draws(chain: AnyChain, x: Floats, unit: float) -> np.ndarray:
+    return (unit * chain.effect_draws(x)).T.astype(np.float32)

@@ -1,5 +1,6 @@
-"""One Markov chain of BART: stochtree's samplers, with its default priors, taken in turn."""
+"""One Markov chain of BART, and its parts: stochtree's samplers, taken in turn."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +24,12 @@ class ChainSettings:
     # Whether the last column of x is the treatment, as in an S-learner.
     has_treatment: bool = False
 
+    def steps(self) -> Iterator[tuple[bool, bool]]:
+        """Say of each step whether it belongs to the warm start, and whether it is kept."""
+        yield from [(True, False)] * WARM_START_SWEEPS + [(False, False)] * self.n_burn_in
+        for step in range(1, self.n_draws * self.thin + 1):
+            yield False, step % self.thin == 0
+
 
 class Chain:
     """Posterior draws of E[Y | x]. With ``clusters``, each gets a random intercept."""
@@ -30,95 +37,183 @@ class Chain:
     def __init__(
         self, x: Floats, y: Floats, clusters: Integers | None, settings: ChainSettings, seed: int
     ) -> None:
-        self.is_binary, rng = settings.is_binary, np.random.default_rng(seed)
-        self.origin = float(special.ndtri(y.mean()) if self.is_binary else y.mean())
-        self.unit = 1.0 if self.is_binary else float(y.std())
-        trees, kept = _Trees(x, (y - y.mean()) / self.unit, settings, seed), []
-        self.has_treatment = settings.has_treatment
-        intercepts = _Intercepts(clusters, self._arms(x), rng)
-        first_kept = settings.n_burn_in + settings.thin - 1
-        for step in range(
-            -WARM_START_SWEEPS, settings.n_burn_in + settings.n_draws * settings.thin
-        ):
-            is_kept = step >= first_kept and (step - first_kept) % settings.thin == 0
-            if self.is_binary:
-                index = self.origin + trees.fitted() + intercepts.values
-                trees.residuals.update_data(_probit_noise(y, index, rng))
-            trees.step(from_root=step < 0, keep=is_kept)
-            intercepts.step(trees.residuals, trees.noise.get_global_error_variance())
+        self.is_binary, self.has_treatment = settings.is_binary, settings.has_treatment
+        rng, noise = np.random.default_rng(seed), Noise(y, settings.is_binary, seed)
+        self.origin, self.unit = noise.origin, noise.unit
+        trees = Trees(x, noise, settings.n_trees)
+        intercepts, kept = Intercepts(clusters, self._arms(x), rng), []
+        for from_root, is_kept in settings.steps():
+            noise.draw_latent_outcome(rng)
+            trees.step(from_root=from_root, keep=is_kept)
+            noise.draw_variance()
+            trees.draw_leaf_variance()
+            intercepts.step(noise)
             if is_kept:
                 kept.append([intercepts.variance, *intercepts.levels])
-        self._forests: Any = trees.kept
-        self.n_trees = settings.n_trees
+        self.forests = trees.kept
         self.cluster_variances, self.levels = np.transpose(kept)[0], np.transpose(kept)[1:]
 
     def draws(self, x: Floats) -> Floats:
         """Return a row of draws for each row of ``x``, for a cluster not yet seen."""
-        import stochtree
-
-        if not len(x):
-            return np.empty((0, len(self.cluster_variances)))
-
-        if isinstance(self._forests, str):
-            saved, self._forests = self._forests, stochtree.ForestContainer(self.n_trees)
-            self._forests.load_from_json_string(saved)
-        sums = self._forests.predict(_dataset(x)).reshape(len(x), -1)
-        draws = self.origin + self.unit * (sums + self.levels[self._arms(x)])
-        # Averaging a probit over normal intercepts gives a flatter probit.
-        return (
-            special.ndtr(draws / np.sqrt(1 + self.cluster_variances)) if self.is_binary else draws
-        )
+        draws = self.origin + self.unit * (self.forests.sums(x) + self.levels[self._arms(x)])
+        return probability(draws, self.cluster_variances) if self.is_binary else draws
 
     def _arms(self, x: Floats) -> Integers:
         return (x[:, -1] * self.has_treatment).astype(int)
 
-    def __getstate__(self) -> dict[str, Any]:
-        # stochtree's forests do not pickle. Their JSON is slow to read, so it waits until needed.
-        forests = self._forests
-        saved = forests if isinstance(forests, str) else forests.dump_json_string()
-        return self.__dict__ | {"_forests": saved}
+
+class PlainChains:
+    """One chain for an S-learner, or one for each arm of a T-learner."""
+
+    def __init__(
+        self,
+        x: Floats,
+        y: Floats,
+        d: Floats,
+        clusters: Integers | None,
+        settings: ChainSettings,
+        seed: int,
+    ) -> None:
+        if settings.has_treatment:
+            self.chains = [Chain(np.column_stack([x, d]), y, clusters, settings, seed)]
+            return
+        self.chains = []
+        for arm, rows in enumerate((d == 0, d == 1)):
+            if np.ptp(y[rows]) == 0:
+                raise ValueError(f"The outcome never varies in arm {arm}: use kind='bcf' or 's'.")
+            groups = None if clusters is None else clusters[rows]
+            self.chains.append(Chain(x[rows], y[rows], groups, settings, seed + arm))
+
+    def outcome_draws(self, x: Floats) -> list[Floats]:
+        """Return each arm's draws, by row of ``x``."""
+        if len(self.chains) == 2:
+            return [chain.draws(x) for chain in self.chains]
+        return [self.chains[0].draws(np.column_stack([x, np.full(len(x), arm)])) for arm in (0, 1)]
+
+    def effect_draws(self, x: Floats) -> Floats:
+        control, treated = self.outcome_draws(x)
+        return treated - control
 
 
-class _Trees:
-    """The sum of trees, the variance of its leaves, and the variance of the noise."""
+class Noise:
+    """What all the parts of a model leave unexplained, and its variance.
 
-    def __init__(self, x: Floats, y: Floats, settings: ChainSettings, seed: int) -> None:
+    A two-valued outcome is the sign of a latent one, whose noise has variance 1.
+    """
+
+    def __init__(self, y: Floats, is_binary: bool, seed: int) -> None:
         import stochtree
 
-        self.settings, count = settings, settings.n_trees
-        self.data, self.residuals = _dataset(x), stochtree.Residual(y)
-        self.noise = stochtree.GlobalModelConfig(global_error_variance=1.0)
+        self.y, self.is_binary, self.tree_rng = y, is_binary, stochtree.RNG(seed)
+        self.origin = float(special.ndtri(y.mean()) if is_binary else y.mean())
+        self.unit = 1.0 if is_binary else float(y.std())
+        self.outcome = (y - y.mean()) / self.unit
+        self.residuals = stochtree.Residual(self.outcome)
+        self.config = stochtree.GlobalModelConfig(global_error_variance=1.0)
+        self._draw = stochtree.GlobalVarianceModel().sample_one_iteration
+
+    @property
+    def values(self) -> Floats:
+        return self.residuals.get_residual().ravel()
+
+    @values.setter
+    def values(self, values: Floats) -> None:
+        self.residuals.update_data(values)
+
+    @property
+    def variance(self) -> float:
+        return self.config.get_global_error_variance()
+
+    def fitted(self) -> Floats:
+        return self.outcome - self.values
+
+    def draw_variance(self) -> None:
+        if not self.is_binary:
+            variance = self._draw(self.residuals, self.tree_rng, 0, 0)
+            self.config.update_global_error_variance(variance)
+
+    def draw_latent_outcome(self, rng: np.random.Generator) -> None:
+        """Draw standard normal noise, given that index plus noise is positive just where y is 1."""
+        if self.is_binary:
+            fitted, signs = self.fitted(), 2 * self.y - 1
+            log_chance = special.log_ndtr(signs * (self.origin + fitted))
+            self.values = -signs * special.ndtri_exp(log_chance - rng.exponential(size=len(signs)))
+            self.outcome = fitted + self.values
+
+
+class Trees:
+    """A sum of trees, and the variance of its leaves. It may multiply a column, the ``basis``."""
+
+    def __init__(
+        self, x: Floats, noise: Noise, count: int, basis: Floats | None = None, scale: float = 1.0, beta=2.0
+    ) -> None:
+        import stochtree
+
+        self.noise, self.data, self.leaf_scale = noise, _dataset(x), scale / count
+        if basis is not None:
+            self.data.add_basis(basis)
+        self.n_columns, leaf_model = x.shape[1], int(basis is not None)
         self.prior = stochtree.ForestModelConfig(
             num_trees=count,
             num_features=x.shape[1],
-            num_observations=len(y),
+            num_observations=len(x),
             feature_types=np.zeros(x.shape[1], dtype=int),
             variable_weights=np.full(x.shape[1], 1 / x.shape[1]),
-            max_depth=10,
-            leaf_model_scale=np.array([[(1 + settings.is_binary) / count]]),
+            max_depth=10, beta=beta,
+            leaf_model_type=leaf_model,
+            leaf_model_scale=np.array([[(1 + noise.is_binary) / count]]),
         )
-        self.forest, self.kept = stochtree.Forest(count), stochtree.ForestContainer(count)
-        self.rng = stochtree.RNG(seed)
-        self.sampler = stochtree.ForestSampler(self.data, self.noise, self.prior)
-        self.sampler.prepare_for_sampler(self.data, self.residuals, self.forest, 0, np.zeros(1))
-        self.draw_noise = stochtree.GlobalVarianceModel().sample_one_iteration
-        self.draw_leaf_variance = stochtree.LeafVarianceModel().sample_one_iteration
+        self.forest = stochtree.Forest(count, leaf_constant=basis is None)
+        self.kept = Forests(count)
+        self.sampler = stochtree.ForestSampler(self.data, noise.config, self.prior)
+        self.sampler.prepare_for_sampler(
+            self.data, noise.residuals, self.forest, leaf_model, np.zeros(1)
+        )
+        self._draw = stochtree.LeafVarianceModel().sample_one_iteration
 
     def fitted(self) -> Floats:
         return self.sampler.get_cached_forest_predictions()
 
     def step(self, *, from_root: bool, keep: bool) -> None:
-        """Change each tree in turn, or in the warm start regrow it; then draw the variances."""
-        state = self.kept, self.forest, self.data, self.residuals, self.rng, self.noise, self.prior
-        self.sampler.sample_one_iteration(*state, keep, from_root, 1)
-        if not self.settings.is_binary:
-            self.noise.update_global_error_variance(self.draw_noise(self.residuals, self.rng, 0, 0))
-        scale = 1 / self.settings.n_trees
-        variance = self.draw_leaf_variance(self.forest, self.rng, LEAF_PRIOR_SHAPE, scale)
+        """Change each tree in turn, or in the warm start regrow it."""
+        noise = self.noise
+        state = self.forest, self.data, noise.residuals, noise.tree_rng, noise.config, self.prior
+        self.sampler.sample_one_iteration(self.kept.container, *state, keep, from_root, 1)
+
+    def draw_leaf_variance(self) -> None:
+        variance = self._draw(self.forest, self.noise.tree_rng, LEAF_PRIOR_SHAPE, self.leaf_scale)
         self.prior.update_leaf_model_scale(np.array([[variance]]))
 
+    def draw_split_chances(self, rng: np.random.Generator, a=1.0) -> None:
+        """Favour the columns that the trees use, as a flat Dirichlet prior on the chances does."""
+        counts = self.forest.get_overall_split_counts(self.n_columns)
+        self.prior.update_variable_weights(rng.dirichlet(a + counts))
 
-class _Intercepts:
+
+class Forests:
+    """The sums of trees that a chain kept, one for each draw."""
+
+    def __init__(self, n_trees: int) -> None:
+        import stochtree
+
+        self.n_trees, self.container = n_trees, stochtree.ForestContainer(n_trees)
+
+    def sums(self, x: Floats) -> Floats:
+        """Add up the leaves that each row reaches, by row and draw."""
+        if isinstance(self.container, str):
+            saved, self.container = self.container, Forests(self.n_trees).container
+            self.container.load_from_json_string(saved)
+        shape = len(x), self.container.num_samples()
+        return self.container.predict_raw(_dataset(x)).reshape(shape) if len(x) else np.empty(shape)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # stochtree's forests do not pickle. Their JSON is slow to read, so it waits until needed.
+        kept = self.container
+        saved = kept if isinstance(kept, str) else kept.dump_json_string()
+        return self.__dict__ | {"container": saved}
+
+
+class Intercepts:
     """Normal intercepts around their arm's level, with a half-Cauchy prior on their spread.
 
     stochtree's own random effects take time in proportion to rows times clusters.
@@ -127,18 +222,19 @@ class _Intercepts:
     def __init__(self, clusters: Integers | None, arms: Integers, rng: np.random.Generator) -> None:
         self.clusters, self.rng = None if clusters is None else recode(clusters), rng
         self.values: Floats | float = 0.0
+        self.shifts: Floats | float = 0.0
         self.arms = arms if self.clusters is None else value_by(self.clusters, arms)
         self.levels: Floats = np.zeros(arms.max() + 1)
         self.variance = 0.0 if clusters is None else 0.25
 
-    def step(self, residuals: Any, noise_variance: float) -> None:
+    def step(self, noise: Noise) -> None:
         """Draw the levels with the intercepts integrated out, so that they move freely."""
         if self.clusters is None:
             return
         rng, sizes = self.rng, np.bincount(self.clusters)
-        unexplained = residuals.get_residual().ravel() + self.values
+        unexplained = noise.values + self.values
         means = sum_by(self.clusters, unexplained) / sizes
-        precisions = 1 / (self.variance + noise_variance / sizes)
+        precisions = 1 / (self.variance + noise.variance / sizes)
         totals = sum_by(self.arms, precisions) + LEVEL_PRIOR_SD**-2
         self.levels = rng.normal(sum_by(self.arms, precisions * means) / totals, totals**-0.5)
         levels, trust = self.levels[self.arms], self.variance * precisions
@@ -146,16 +242,13 @@ class _Intercepts:
         # A half-Cauchy spread is an inverse gamma variance whose scale is itself drawn.
         scale = rng.exponential() / (1 + 1 / self.variance)
         self.variance = float((scale + np.sum(shifts**2) / 2) / rng.gamma((len(sizes) + 1) / 2))
-        self.values = (levels + shifts)[self.clusters]
-        residuals.update_data(unexplained - self.values)
+        self.values, self.shifts = (levels + shifts)[self.clusters], shifts[self.clusters]
+        noise.values = unexplained - self.values
 
 
-def _probit_noise(y: Floats, index: Floats, rng: np.random.Generator) -> Floats:
-    """Draw standard normal noise, given that index plus noise is positive just where y is 1."""
-    signs = 2 * y - 1
-    return -signs * special.ndtri_exp(
-        special.log_ndtr(signs * index) - rng.exponential(size=len(y))
-    )
+def probability(index: Floats, intercept_variance: Floats | float) -> Floats:
+    """Average a probit over normal intercepts, which gives a flatter probit."""
+    return special.ndtr(index / np.sqrt(1 + intercept_variance))
 
 
 def _dataset(x: Floats) -> Any:

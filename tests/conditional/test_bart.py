@@ -73,7 +73,7 @@ def test_diagnostics_know_good_chains_from_bad():
 def test_poor_chains_speak_up_and_can_be_seen():
     study = hl.simulate.experiment(1000, confounding=2, noise=0.1, random_state=0)
     with pytest.warns(UserWarning, match="have not converged"):
-        model = hl.BARTLearner(**SHORT).fit(study)
+        model = hl.BARTLearner(kind="t", **SHORT).fit(study)
     assert "have not converged" in repr(model.ate())
     assert "The chains disagree" in repr(model.predict_interval())
     assert model.diagnostics().loc["worst row", "r_hat"] > 1.1
@@ -116,15 +116,18 @@ def test_without_stochtree_it_says_what_it_needs(monkeypatch):
     ("design", "options", "message"),
     [
         ({"weights": "w"}, {}, "cannot honour sampling weights"),
-        ({"cluster": "g"}, {"kind": "s"}, "needs kind='t'"),
-        ({"strata": "g"}, {}, "differs by 'g'"),
+        ({"cluster": "g"}, {"kind": "s"}, "use kind='bcf' or 't'"),
+        ({"strata": "g"}, {"kind": "t"}, "differs by 'g'"),
+        ({"treatment": "few"}, {"kind": "t"}, "more than 10 rows in each"),
+        ({"outcome": "y_of_treated"}, {"kind": "t"}, "never varies in arm 0"),
         ({}, {"n_draws": 10**6}, "the limit is 250,000,000"),
-        ({}, {"kind": "x"}, "one of 't', 's'"),
+        ({}, {"kind": "x"}, "one of 'bcf', 't', 's'"),
     ],
 )
 def test_refuses_what_it_cannot_honour(design, options, message):
     frame = hl.simulate.experiment(200, random_state=0).frame
     frame = frame.assign(w=1 + frame["d"], g=np.arange(200) // 20)
+    frame = frame.assign(few=np.arange(200) < 10, y_of_treated=frame["y"] * frame["d"])
     with pytest.raises(ValueError, match=message):
         hl.BARTLearner(**options).fit(
             hl.Study(frame, **{"outcome": "y", "treatment": "d", "covariates": ["x1"]} | design)
