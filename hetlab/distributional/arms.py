@@ -122,4 +122,4 @@ def _weighted(y: Floats, shares: Floats, scores: Any) -> Distribution:
     values, codes = np.unique(y, return_inverse=True)
     # A calibrated weight can be negative, so the function is rearranged.
     cdf = np.sort(np.cumsum(np.bincount(codes, shares)).clip(0, 1))
-    return Distribution(values, cdf, scores, effective_count(shares))
+    return Distribution(values, cdf, values, scores, effective_count(shares))

@@ -20,9 +20,13 @@ class Logits:
     """Distribution regression: a logit of 1{Y ≤ t} at each threshold t."""
 
     def __init__(self, group: Group, n_thresholds: int) -> None:
-        distinct = np.unique(group.y)
-        self.group, self.is_coarse = group, n_thresholds < len(distinct)
-        self.thresholds = threshold_grid(distinct, n_thresholds)
+        self.group = group
+        self.values, codes = np.unique(group.y, return_inverse=True)
+        self.cdf = np.cumsum(np.bincount(codes, group.weights)) / len(codes)
+        # A mass point is set apart from its neighbours, since the covariates may act on it alone.
+        is_mass = np.bincount(codes) > max(1, len(codes) / n_thresholds)
+        edges = self.values[is_mass | np.r_[is_mass[1:], False]]
+        self.thresholds = np.union1d(threshold_grid(self.values, n_thresholds), edges)
         x = group.ols.basis
         # The top threshold needs no model, as every outcome is at or below it.
         self.coefficients = np.zeros((len(self.thresholds), x.shape[1]))
@@ -56,8 +60,10 @@ class Logits:
             from_model = own.totals(own.corrected_basis @ directions * residuals)
             return from_model + population.mean_scores(fitted)
 
-        n_rows = effective_count(own.weights)
-        return Distribution(self.thresholds, np.sort(heights), scores, n_rows, self.is_coarse)
+        # Between thresholds, the function rises in step with the group's own.
+        own_heights = self.cdf[np.searchsorted(self.values, self.thresholds)]
+        cdf = np.interp(self.cdf, own_heights, np.sort(heights))
+        return Distribution(self.values, cdf, self.thresholds, scores, effective_count(own.weights))
 
 
 class QuantileLines:
@@ -89,7 +95,7 @@ class QuantileLines:
                 below += line <= thresholds
             return (own.totals(from_model) + population.mean_scores(below)) / len(fitted)
 
-        return Distribution(values, cdf, scores, effective_count(own.weights))
+        return Distribution(values, cdf, values, scores, effective_count(own.weights))
 
 
 def threshold_grid(distinct: Floats, size: int) -> Floats:

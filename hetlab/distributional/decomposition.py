@@ -12,14 +12,14 @@ from hetlab.core.parallel import one_core
 from hetlab.core.study import Study, require_study
 from hetlab.core.wording import counted, listing
 from hetlab.distributional.conditional_models import Logits, QuantileLines
-from hetlab.distributional.gaps import distribution_table, quantile_gaps
+from hetlab.distributional.gaps import GapCurves, distribution_table
 from hetlab.distributional.groups import Groups
 from hetlab.distributional.levels import DECILES, Levels, levels_for_arms, masses_in_arms
 from hetlab.distributional.oaxaca import PARTS
 from hetlab.distributional.results import QuantileGaps, curve_tests
 
-# Total, structure and composition, from the control, counterfactual and treated quantiles.
-CONTRASTS = np.array([[-1, 0, 1], [0, -1, 1], [-1, 1, 0]])
+# Total, structure and composition, as pairs of the control, counterfactual and treated quantiles.
+PAIRS = [(0, 2), (1, 2), (0, 1)]
 MAX_FITTED_QUANTILES = 50_000_000
 
 
@@ -80,8 +80,8 @@ def decompose_distribution(
     quantiles
         One level or up to 1,000. Each must leave at least 5 rows of each group beyond it.
     n_thresholds
-        The number of regressions in each group, from 10 to 1,000. With logits, quantiles are
-        rounded up to a threshold, and the intervals allow for that.
+        The number of regressions in each group, from 10 to 1,000. Logits are added on both sides
+        of each mass point, and between thresholds the curves follow the group's own outcomes.
     n_boot
         The number of multiplier-bootstrap draws behind the bands and tests. They reweight each
         cluster's scores and refit nothing, so none can fail.
@@ -123,9 +123,8 @@ def decompose_distribution(
         "counterfactual": control.over(groups.treated),
         "treated": treated.over(groups.treated),
     }
-    inference, notes = quantile_gaps(
-        list(parts.values()), CONTRASTS, levels, groups.df(), masses, multipliers
-    )
+    inference = GapCurves.of(list(parts.values()), PAIRS, levels, groups.df(), multipliers)
+    notes = inference.notes()
     if separated := control.n_separated + treated.n_separated:
         notes.append(
             f"The covariates separate the outcomes perfectly at {counted(separated, 'threshold')}, "

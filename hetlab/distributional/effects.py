@@ -13,8 +13,8 @@ from hetlab.core.nuisances import needs_adjustment
 from hetlab.core.scores import term_for
 from hetlab.core.study import Study, require_study
 from hetlab.distributional.arms import Arms, randomized_arms, weighted_arms
-from hetlab.distributional.gaps import distribution_table, quantile_gaps
-from hetlab.distributional.levels import DECILES, Levels, levels_for_arms, masses_in_arms
+from hetlab.distributional.gaps import GapCurves, distribution_table
+from hetlab.distributional.levels import DECILES, Levels, levels_for_arms
 from hetlab.distributional.results import QuantileGaps, curve_tests
 
 
@@ -67,10 +67,11 @@ def quantile_effects(
     an experiment whose propensity varies within strata, or for which you give an
     ``outcome_model``. Otherwise the arms are simply compared, and covariates play no part.
 
-    Where more than :math:`\sqrt n` of an arm's :math:`n` rows share a value, near the levels
-    asked for, a quantile's error is far from normal. Intervals and bands then invert those of
-    the two distribution functions, which is conservative, and stay within the observed range. Their
-    tests have much less power than a test of the average effect.
+    Intervals and bands invert those of the two distribution functions, so one rule serves
+    continuous, tied and whole-number outcomes. They stay within the observed range, and a level's
+    p-value is below 0.05 exactly when its 95% interval leaves out zero. Without ties, the same
+    goes for ``p_zero`` and the band. With ties a quantile moves by a whole step or not at all, so
+    ``p_zero`` splits them evenly, and can find a shift that no level's band is sure of.
     Taught in :doc:`/lectures/17_quantile_effects`.
 
     Parameters
@@ -108,18 +109,13 @@ def quantile_effects(
     else:
         arms = randomized_arms(study, target)
 
-    parts, masses = (
-        {"control": arms.control, "treated": arms.treated},
-        masses_in_arms(study, levels, arms.weights),
-    )
-    inference, notes = quantile_gaps(
-        list(parts.values()), np.array([[-1, 1]]), levels, arms.df, masses, multipliers
-    )
+    parts = {"control": arms.control, "treated": arms.treated}
+    inference = GapCurves.of(list(parts.values()), [(0, 1)], levels, arms.df, multipliers)
     return QuantileEffects(
         points(["qte"], "quantile", levels),
         inference,
         f"Quantile effects of {study.treatment} on {study.outcome}{among}",
-        [study.describe_sample(of_means=False), *arms.notes, *notes],
+        [study.describe_sample(of_means=False), *arms.notes, *inference.notes()],
         f"Effect on the quantile of {study.outcome}",
         grid="quantile",
         tests=curve_tests(inference, ["qte"]),
@@ -130,7 +126,7 @@ def quantile_effects(
             f"Bounds on the share{among} whose {study.outcome} is lowered by {study.treatment}",
             [
                 study.describe_sample(of_means=False),
-                "Intervals are conservative, and p-values one-sided.",
+                "Intervals and p-values are conservative.",
             ],
             "Share harmed",
         ),
@@ -151,9 +147,8 @@ class _Extremes:
 
     @property
     def p_value(self) -> Floats:
-        # The largest error in one direction is half as likely to be so large.
         as_large = np.sum(self.largest_errors * self._widening(0.95) >= self.estimate, axis=0)
-        return np.where(self.estimate > 0, (1 + as_large / 2) / (1 + len(self.largest_errors)), 1)
+        return np.where(self.estimate > 0, (1 + as_large) / (1 + len(self.largest_errors)), 1)
 
     def interval(self, level: float) -> tuple[Floats, Floats]:
         margin = self._margin(level)
@@ -175,7 +170,7 @@ def _harm_bounds(arms: Arms, multipliers: Multipliers) -> _Extremes:
     values = np.union1d(control.values, treated.values)
     probes = np.union1d(control.probes(), treated.probes())
     at_least = np.max(treated.at(values) - control.at(values))
-    at_most = 1 + np.min(treated.at(np.nextafter(values, -np.inf)) - control.at(values))
+    at_most = 1 + np.min(treated.below(values) - control.at(values))
     covariances, control_scores = [], control.scores(probes)
     for thresholds in (probes, np.nextafter(probes, -np.inf)):
         scores = treated.scores(thresholds) - control_scores
