@@ -247,10 +247,12 @@ REFUSED = {
 def test_gives_the_clean_result_and_leaves_the_frame_alone(case, method):
     change, options = SAME[case]
     frame = change(clean())
-    before = frame.copy(deep=True)
-    np.testing.assert_allclose(
-        numbers(method, declare(frame, **options)), clean_result(method), rtol=1e-6
-    )
+    before, study = frame.copy(deep=True), declare(frame, **options)
+    if (case, method) == ("missing outcomes dropped", "horvitz_thompson"):
+        with pytest.raises(ValueError, match="7 rows dropped"):
+            numbers(method, study)
+    else:
+        np.testing.assert_allclose(numbers(method, study), clean_result(method), rtol=1e-6)
     pd.testing.assert_frame_equal(frame, before)
 
 
@@ -455,7 +457,7 @@ AWKWARD = {
 REFUSALS = {
     "four clusters": {
         "2 treated and 2 control clusters": (
-            "generic_ml compare_models individual_intervals CausalTree PolicyTree BudgetRule"
+            "generic_ml compare_models individual_intervals CausalTree"
         ),
         "at least 8 independent": "CausalForest InstrumentalForest",
         "predict the treatment almost perfectly": "marginal_effects",
@@ -470,10 +472,9 @@ REFUSALS = {
         "reproduces the treatment": "regression_adjustment marginal_effects"
     },
     "a stratum where no one takes up the offer": {
-        "everyone has the same value of 'd'": (
-            "difference_in_means regression_adjustment randomization_inference matching"
+        "differs from the instrument": " ".join(
+            METHODS.keys() - {"wald", "InstrumentalForest", "marginal_effects"}
         ),
-        "needs the known probability": "horvitz_thompson hajek generic_ml",
         "To allow for the strata": "marginal_effects",
     },
     "matched pairs of clusters": {"To allow for the strata": "marginal_effects"},

@@ -104,7 +104,7 @@ def test_units_and_origins(method):
 # A budget caps one arm only, so swapping the arms changes the question.
 @pytest.mark.parametrize("method", [name for name in METHODS if name != "BudgetRule"])
 def test_swapped_arms_change_the_sign(method):
-    study = declare(vivid(), treated=0)
+    study = declare(vivid().eval("z = 1 - z"), treated=0)
 
     def changed(seed):
         found = numbers(method, study, random_state=seed).filter(["estimate", "std_error"])
@@ -144,9 +144,10 @@ def test_an_option_of_one_name_has_one_default():
 
 @pytest.mark.parametrize("method", taking("propensity_model"))
 def test_a_known_propensity_is_used_in_place_of_any_model_of_it(method):
-    # The instrumental forest's model also serves the instrument, whose chances are not declared.
+    # The instrumental forest's model also serves the take-up, whose chances are not declared.
+    model = DummyRegressor(strategy="constant", constant=0.2)
     with warnings.catch_warnings(record=True, action="always") as caught:
-        found = numbers(method, declare(clean()), propensity_model="lasso")
+        found = numbers(method, declare(clean()), propensity_model=model)
     is_unused = method != "InstrumentalForest"
     assert found.equals(usual(method)) == is_unused
     assert sum("propensity_model is not used" in str(w.message) for w in caught) == is_unused

@@ -114,7 +114,6 @@ def matching(
     study.require_covariates()
     require_choice("on", on, ("covariates", "propensity"))
     require_count("n_neighbours", n_neighbours, most=MAX_NEIGHBOURS)
-    study.require_both_arms_in_strata()
     term, population = term_for(target), population_weights(study, target)
     basis, left_out = _regression_basis(study)
     log_odds = _log_odds(study, basis)

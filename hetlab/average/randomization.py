@@ -155,7 +155,7 @@ class _Design:
 
     def _by_means(self, assignments: Mask) -> Floats:
         """Weight the units so that each arm of a stratum stands for the whole of it."""
-        treated = assignments * (self.sizes / self.e)
+        treated = np.where(assignments, self.sizes / self.e, 0.0)
         control = ~assignments * (self.sizes / (1 - self.e))
         treated_total, control_total = self._totals(treated), self._totals(control)
         # Coin flips can leave a stratum with one arm, and then it offers no comparison.
@@ -174,7 +174,7 @@ class _Design:
         )
         return shares * (treated - control)
 
-    def _totals(self, values: Floats) -> Floats:
+    def _totals(self, values: np.ndarray) -> Floats:
         return np.add.reduceat(values, self.starts, axis=-1)
 
 

@@ -145,7 +145,7 @@ class Trees:
     """A sum of trees, and the variance of its leaves. It may multiply a column, the ``basis``."""
 
     def __init__(
-        self, x: Floats, noise: Noise, count: int, basis: Floats | None = None, scale: float = 1.0, beta=2.0
+        self, x: Floats, noise: Noise, count: int, basis: Floats | None = None, scale: float = 1.0
     ) -> None:
         import stochtree
 
@@ -159,7 +159,7 @@ class Trees:
             num_observations=len(x),
             feature_types=np.zeros(x.shape[1], dtype=int),
             variable_weights=np.full(x.shape[1], 1 / x.shape[1]),
-            max_depth=10, beta=beta,
+            max_depth=10,
             leaf_model_type=leaf_model,
             leaf_model_scale=np.array([[(1 + noise.is_binary) / count]]),
         )
@@ -184,10 +184,10 @@ class Trees:
         variance = self._draw(self.forest, self.noise.tree_rng, LEAF_PRIOR_SHAPE, self.leaf_scale)
         self.prior.update_leaf_model_scale(np.array([[variance]]))
 
-    def draw_split_chances(self, rng: np.random.Generator, a=1.0) -> None:
+    def draw_split_chances(self, rng: np.random.Generator) -> None:
         """Favour the columns that the trees use, as a flat Dirichlet prior on the chances does."""
         counts = self.forest.get_overall_split_counts(self.n_columns)
-        self.prior.update_variable_weights(rng.dirichlet(a + counts))
+        self.prior.update_variable_weights(rng.dirichlet(1 + counts))
 
 
 class Forests:

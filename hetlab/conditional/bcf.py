@@ -20,7 +20,6 @@ LINE_REACH = 4.0
 SLOPE_SPREADS = np.geomspace(0.001, 1, 30)
 # The effect's trees are expected to vary less than the baseline's, by this factor in variance.
 EFFECT_SCALE = 0.1
-K = dict(nt=1.0, dart=1.0, lin=1, lint=1, sub=0,c=1,bt=2.,bm=2.)
 
 
 @dataclass(frozen=True)
@@ -53,16 +52,16 @@ class CausalChain:
     ) -> None:
         rng, noise = np.random.default_rng(seed), Noise(y, settings.is_binary, seed)
         self.origin, self.unit, self.is_binary = noise.origin, noise.unit, settings.is_binary
-        self.share, self.centre = assignment.d.mean()*K["c"], _capped(x).mean(axis=0)
+        self.share, self.centre = assignment.d.mean(), _capped(x).mean(axis=0)
         d, columns = assignment.d.astype(int), _capped(x) - self.centre
         coded = d - self.share
-        levels = Line(np.column_stack([np.ones(len(y)), coded, assignment.log_odds]), [LEVEL_PRIOR_SD])
-        baseline_line = Line(columns, SLOPE_SPREADS if K["lin"] else [1e-6])
-        effect_line = Line(columns * coded[:, None], SLOPE_SPREADS if K["lint"] else [1e-6])
-        baseline = Trees(x, noise, settings.n_trees, beta=K["bm"])
-        effect = Trees(x, noise, int(settings.n_trees*K["nt"]), coded, EFFECT_SCALE, K["bt"])
-        if K["sub"]:
-            for t in (baseline, effect): t.prior.update_num_features_subsample(min(K["sub"], x.shape[1]))
+        levels = Line(
+            np.column_stack([np.ones(len(y)), coded, assignment.log_odds]), [LEVEL_PRIOR_SD]
+        )
+        baseline_line = Line(columns, SLOPE_SPREADS)
+        effect_line = Line(columns * coded[:, None], SLOPE_SPREADS)
+        baseline = Trees(x, noise, settings.n_trees)
+        effect = Trees(x, noise, settings.n_trees, coded, EFFECT_SCALE)
         strata = Intercepts(assignment.strata, np.zeros_like(d), rng)
         clusters = Intercepts(assignment.clusters, d * assignment.assigns_clusters, rng)
 
@@ -76,7 +75,7 @@ class CausalChain:
             for trees in (baseline, effect):
                 trees.step(from_root=from_root, keep=is_kept)
                 trees.draw_leaf_variance()
-                if K["dart"]: trees.draw_split_chances(rng, K["dart"])
+                trees.draw_split_chances(rng)
             noise.draw_variance()
             if not is_kept:
                 continue

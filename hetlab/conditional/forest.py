@@ -259,9 +259,17 @@ class CausalForest:
         """Predict a variable and the chance of assignment, never from the row's own cluster."""
         study, seed = fitted_study(self), int(rng.integers(2**30))
         folds = recode(random_folds(study.clusters, CENTRING_FOLDS, rng, study.arms, study.strata))
-        models = resolve_nuisances(model, self.propensity_model)
+        of_target, of_chance = resolve_nuisances(model, self.propensity_model)
         (mean,), chance = cross_fit_means(
-            study, target, folds, *models, known, by_arm=False, seed=seed, n_jobs=self.n_jobs
+            study,
+            target,
+            folds,
+            of_target,
+            of_chance,
+            known,
+            by_arm=False,
+            seed=seed,
+            n_jobs=self.n_jobs,
         )
         return mean, chance
 

@@ -71,7 +71,7 @@ def fit_learner(
     """
     model, y = prepared(learner, seed, name), target[rows]
     is_binary = is_two_valued(target)
-    origin, unit = (target.min(), np.ptp(target)) if is_binary else (0.0, target.std())
+    origin, unit = map(float, (target.min(), np.ptp(target)) if is_binary else (0, target.std()))
     if needs_shares(model) and not is_binary:
         is_share = target.min() >= 0 and target.max() <= 1
         origin, unit = (0.0, 1.0) if is_share else (target.min(), np.ptp(target))

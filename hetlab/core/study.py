@@ -321,15 +321,6 @@ class Study:
             return "CR2", f"{describe_variance(kind)}, Bell-McCaffrey degrees of freedom"
         return kind, describe_variance(kind)
 
-    def require_both_arms_in_strata(self) -> None:
-        """Stop a comparison of the treated and untreated, if a stratum lacks one of them."""
-        shares = sum_by(self.strata, self.d) / np.bincount(self.strata)
-        if count := int(np.sum((shares == 0) | (shares == 1))):
-            raise ValueError(
-                f"In {counted(count, 'stratum', 'strata')}, everyone has the same value of "
-                f"{self.treatment!r}, so nothing there can be compared. Declare coarser strata."
-            )
-
     def warn_if_unused(self, propensity_model: Any, stacklevel: int = 3) -> None:
         """Say that a known propensity takes the place of the model that was given for it."""
         if propensity_model is not None and self.declared_propensity is not None:

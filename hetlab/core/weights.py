@@ -35,7 +35,6 @@ def assignment_of(study: Study, target: str = "all") -> Assignment:
 
 def comparison_weights(study: Study, target: str = "all") -> Floats:
     """Weight the rows so that each arm stands for the target's rows, stratum by stratum."""
-    study.require_both_arms_in_strata()
     assignment = assignment_of(study, target)
     start = assignment.weights * assignment.stands_for
     if study.varies_in_propensity:
@@ -56,7 +55,6 @@ def overlap_weights(study: Study) -> Floats:
     """Make the arms alike with bounded weights, by favouring rows that could be in either."""
     if not study.varies_in_propensity:
         return comparison_weights(study)
-    study.require_both_arms_in_strata()
     weights = study.weights * np.abs(study.d - study.propensity)
     return balance_arms(weights, study.d, study.strata, sum_by(study.strata, weights))
 

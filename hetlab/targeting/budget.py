@@ -81,9 +81,10 @@ class BudgetRule(Policy):
         effects, weights = self.model_.predict(frame), self._weights_in(frame)
         treats = np.zeros(len(frame), dtype=int)
         if len(frame):
-            # Tickets go out in order of the covariates, so that sorting the frame changes nothing.
+            # Tickets go out in order of covariates and labels, so that sorting changes nothing.
+            labels = pd.util.hash_pandas_object(frame.index).to_numpy()
             tickets = np.random.default_rng(self._seed).random(len(frame))
-            lottery = tickets[np.argsort(np.lexsort(x.T))]
+            lottery = tickets[np.argsort(np.lexsort((labels, *x.T)))]
             order = np.lexsort((lottery, self._places(effects)))
             treats[order] = np.cumsum(weights[order]) <= self.budget * weights.sum() * (1 + 1e-9)
             treats[order[0]] |= effects[order[0]] > self.cutoff_

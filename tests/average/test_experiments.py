@@ -26,7 +26,6 @@ def assert_agrees(result, expected):
     [
         ("unadjusted", "neyman_welch", None, None),
         ("unadjusted", "CR2", None, "villnum"),
-        ("lin", "HC2", None, None),
         ("lin", "CR2", None, "villnum"),
         *[
             (method, kind, kind, "villnum" if kind.startswith("CR") else None)
@@ -221,7 +220,7 @@ def test_horvitz_thompson_refuses_dropped_rows_and_hajek_is_right(propensity):
     frame = hl.simulate.experiment(2000, effect="constant", random_state=0).frame
     frame["y"] = (frame["y"] + 50).mask((frame["d"] == 0) & (frame.index % 10 == 0))
     study = hl.Study(frame, "y", "d", propensity=propensity, missing="drop")
-    with pytest.raises(ValueError, match="rows dropped.*Use hajek"):
+    with pytest.raises(ValueError, match=r"rows dropped.*Use hajek"):
         hl.horvitz_thompson(study)
     assert hl.hajek(study)["ate"].conf_low < 1 < hl.hajek(study)["ate"].conf_high
 

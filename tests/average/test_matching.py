@@ -52,7 +52,8 @@ def slow_error(frame, space, *options):
         effects += (2 * arm - 1) * fit.predict(x)
     counts = np.ones(len(frame)) if options[0] == "all" else frame["d"]
     centred = effects - np.average(effects, weights=counts)
-    return np.linalg.norm(parts + counts * centred / counts.sum())
+    shares = counts / counts.sum()
+    return np.linalg.norm(parts + shares * centred / np.sqrt(1 - shares))
 
 
 @pytest.mark.filterwarnings("ignore:Overlap")

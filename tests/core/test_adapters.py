@@ -96,7 +96,7 @@ def test_a_learner_that_takes_no_groups_is_still_tuned_by_cluster(wrap):
 
 
 def test_a_splitter_that_the_clusters_cannot_reach_is_named():
-    with pytest.raises(ValueError, match="GroupKFold in a LassoCV.*outermost"):
+    with pytest.raises(ValueError, match=r"GroupKFold in a LassoCV.*outermost"):
         effects(StackingRegressor([("a", LassoCV(cv=GroupKFold(2)))]))
 
 
