@@ -168,7 +168,8 @@ def _has_fixed_count(study: Study) -> np.ndarray:
     n_units, treated = study.assigned.sum(axis=1), study.assigned[:, 1]
     expected = value_by(study.strata, study.propensity) * n_units
     worst = np.argmax(np.abs(treated - expected))
-    if abs(treated[worst] - expected[worst]) >= 1:
+    # A stratum's weighted share need not be its share of the units that were sampled.
+    if study.declared_propensity != "strata" and abs(treated[worst] - expected[worst]) >= 1:
         raise ValueError(
             f"Complete assignment with this propensity would treat {expected[worst]:,.0f} of "
             f"{n_units[worst]:,.0f} units, but {treated[worst]:,.0f} are treated. Declare "

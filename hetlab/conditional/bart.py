@@ -16,7 +16,7 @@ from hetlab.conditional.bart_chain import ChainSettings, PlainChains
 from hetlab.conditional.bcf import Assignment, CausalChain
 from hetlab.conditional.convergence import BAD_R_HAT, convergence_notes, diagnose, some_rows
 from hetlab.conditional.model import EffectModel
-from hetlab.core.arrays import Floats, Integers, Mask, is_two_valued
+from hetlab.core.arrays import Floats, Mask, is_two_valued
 from hetlab.core.bounds import possible_effects
 from hetlab.core.covariates import Covariates, Imputer
 from hetlab.core.crossfit import Fitted, Prediction, cross_fit, fit_all
@@ -110,7 +110,9 @@ class BARTLearner(EffectModel):
             return self._draws
         self._require_room(len(frame))
         x = self._inputs(encoded(self, frame))
-        return np.stack([_effect_draws(chain, x, self._unit) for chain in self._chains])
+        return np.stack(
+            [(self._unit * c.effect_draws(x).T).astype(np.float32) for c in self._chains]
+        )
 
     def predict_outcomes(self, frame: pd.DataFrame) -> Floats:
         """Give each row's posterior mean outcome without and with treatment, in two columns."""
@@ -199,10 +201,10 @@ class BARTLearner(EffectModel):
         y = np.round((study.y - self._origin) / self._unit, 6)
         sample = partial(_sample, start, self._inputs(study.x), y, self._unit)
         seeds = rng.integers(2**30, size=self.n_chains).tolist()
-        self._chains, draws = zip(
+        self._chains, draws, means = zip(
             *run_tasks(sample, seeds, label="Sampling", n_jobs=self.n_jobs), strict=True
         )
-        self._draws = np.stack(draws)
+        self._draws, self._means = np.stack(draws), np.mean(means, axis=0)
         average = self._average_draws()
         if diagnose(average)["r_hat"].item() > BAD_R_HAT:
             warnings.warn(convergence_notes(average)[0], stacklevel=3)
@@ -247,7 +249,7 @@ class BARTLearner(EffectModel):
 
     def _predict(self, x: Covariates) -> Floats:
         if np.array_equal(x.matrix, self.study_.x.matrix, equal_nan=True):
-            return self._draws.mean(axis=(0, 1), dtype=float)
+            return self._means.copy()
         return np.diff(self._outcomes(x))[:, 0]
 
     def _corrects(self, among: Mask) -> bool:
@@ -326,11 +328,8 @@ def _held_out_propensity(
 
 def _sample(
     start: Callable[..., AnyChain], x: Floats, y: Floats, unit: float, seed: int
-) -> tuple[AnyChain, np.ndarray]:
-    """Run a chain, and draw the training rows' effects."""
+) -> tuple[AnyChain, np.ndarray, Floats]:
+    """Run a chain. Give the training rows' draws, and their means before they lose digits."""
     chain = start(x, y, seed=seed)
-    return chain, _effect_draws(chain, x, unit)
-
-
-def _effect_draws(chain: AnyChain, x: Floats, unit: float) -> np.ndarray:
-    return (unit * chain.effect_draws(x)).T.astype(np.float32)
+    draws = unit * chain.effect_draws(x).T
+    return chain, draws.astype(np.float32), draws.mean(axis=0)

@@ -7,7 +7,7 @@ of 1.96 gives the usual 95% interval in large samples.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -122,6 +122,10 @@ class Gap:
 
     def limits(self, radius: float) -> tuple[Floats, Floats]:
         """Return the least and the greatest gap that errors within the ellipse allow."""
+        (low, high), (back_low, back_high) = self._limits(radius), self._reversed._limits(radius)
+        return np.minimum(low, -back_high), np.maximum(high, -back_low)
+
+    def _limits(self, radius: float) -> tuple[Floats, Floats]:
         is_within = np.abs(TRIED) <= radius
         centre, start = self._centre[:, is_within], self._start[:, is_within]
         reach = self._spread * np.sqrt(radius**2 - TRIED[is_within] ** 2)
@@ -134,6 +138,9 @@ class Gap:
         ``splits_ties`` spreads the rows that share an outcome evenly over a narrow range. That
         changes no gap unless both functions jump there, and then reveals a part of a step.
         """
+        return np.minimum(*(gap._radius_to_zero(splits_ties) for gap in (self, self._reversed)))
+
+    def _radius_to_zero(self, splits_ties: bool) -> Floats:
         first, second, start = self.first, self.second, self._start
         foot, top = second.below(start), second.at(start)
         if splits_ties:
@@ -155,6 +162,11 @@ class Gap:
             is_flat = low.max() - high.min() <= 1e-12 * np.abs(self._start).max()
             inner, outer = (inner, radius) if is_flat else (radius, outer)
         return inner
+
+    @cached_property
+    def _reversed(self) -> Self:
+        """The first function's errors are tried on a grid, so each takes a turn at being first."""
+        return replace(self, first=self.second, second=self.first, errors=self.errors[::-1])
 
     @cached_property
     def _start(self) -> Floats:

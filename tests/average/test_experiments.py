@@ -261,3 +261,13 @@ def test_lins_default_error_counts_the_noise_in_the_covariate_means():
     added = default["ate"].std_error ** 2 - fixed["ate"].std_error ** 2
     assert added == pytest.approx(study.frame["tau"].var() / study.n, rel=0.1)
     assert "noise in the covariates" in repr(default) and "noise" not in repr(fixed)
+
+
+@pytest.mark.parametrize("estimator", [hl.horvitz_thompson, hl.hajek, hl.difference_in_means])
+def test_one_arm_may_be_subsampled_with_weights(estimator):
+    rng, rows = np.random.default_rng(0), np.arange(4000)
+    frame = pd.DataFrame({"d": rows % 2, "s": rows // 2000, "w": 5 - 4 * (rows % 2)})
+    frame["y"] = 10 + frame["d"] + rng.normal(size=4000)
+    frame = frame[(frame["d"] == 1) | (rng.random(4000) < 0.2)]
+    found = estimator(hl.Study(frame, "y", "d", strata="s", propensity="strata", weights="w"))
+    assert found["ate"].estimate == pytest.approx(1, abs=0.15)

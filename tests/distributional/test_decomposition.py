@@ -62,13 +62,16 @@ def test_a_category_counts_as_one_covariate():
 
 
 @pytest.mark.downloads("nlsw88")
-@pytest.mark.parametrize(("case", "size"), [("grid_100", 100), ("all_distinct_values", 1000)])
-def test_distribution_regression_agrees_with_r(unions, reference, case, size):
-    expected = reference("counterfactual_nlsw88_logit.json")["values"][case]
-    result = hl.decompose_distribution(unions, n_thresholds=size)
-    np.testing.assert_allclose(
-        result.tidy()["estimate"], np.ravel([expected[p] for p in PARTS]), atol=1e-9
+def test_distribution_regression_agrees_with_r(unions, reference):
+    values = reference("counterfactual_nlsw88_logit.json")["values"]
+    exact, rounded_up = (
+        np.ravel([values[case][p] for p in PARTS]) for case in ("all_distinct_values", "grid_100")
     )
+    result = hl.decompose_distribution(unions, n_thresholds=1000)
+    np.testing.assert_allclose(result.tidy()["estimate"], exact, atol=1e-9)
+    # On a grid, R rounds each quantile up to a threshold. We interpolate, and come closer.
+    on_grid = hl.decompose_distribution(unions, n_thresholds=100).tidy()["estimate"]
+    assert np.abs(on_grid - exact).mean() < np.abs(rounded_up - exact).mean() / 2
     assert repr(result).count("separate the outcomes perfectly") == 1
 
 
@@ -151,4 +154,15 @@ def test_quantile_regression_refuses_mass_points_and_logits_take_them():
     study = hl.Study(hl.datasets.load_jtrain2(), "re78", "train", ["age", "educ"])
     with pytest.raises(ValueError, match=r"share the outcome 0\.0.*method='logit'"):
         hl.decompose_distribution(study, method="quantile", quantiles=0.8)
-    assert "mass point at 0.0" in repr(hl.decompose_distribution(study))
+    found = hl.decompose_distribution(study)
+    share_at_zero = (study.y[study.d == 0] == 0).mean()
+    assert found.distributions.loc[0, "control"] == pytest.approx(share_at_zero)
+    assert "inside a mass point" in repr(found)
+
+
+def test_a_coarse_grid_adds_no_bias_in_the_tail():
+    rng, d = np.random.default_rng(0), np.arange(40_000) % 2
+    x = rng.normal(size=40_000) + d
+    frame = pd.DataFrame({"x": x, "d": d, "y": x + 0.5 * rng.logistic(size=40_000)})
+    table = hl.decompose_distribution(hl.Study(frame, "y", "d", ["x"]), random_state=0).tidy()
+    assert table.query("term == 'structure'")["estimate"].abs().max() < 0.07

@@ -123,3 +123,30 @@ def test_models_are_not_ignored_in_an_experiment():
 def test_a_level_too_extreme_for_an_arm_is_refused():
     with pytest.raises(ValueError, match="too extreme for the smaller arm's 40 rows"):
         hl.quantile_effects(trial(np.random.default_rng(0), 80))
+
+
+def test_a_shift_in_whole_number_scores_is_found_as_well_as_without_ties():
+    rng, d, p_values = np.random.default_rng(0), np.arange(6000) % 2, []
+    for _ in range(20):
+        exact = 8 * (0.1 * d + rng.normal(size=6000))
+        studies = (
+            hl.Study(pd.DataFrame({"y": y, "d": d}), "y", "d") for y in (exact, exact.round())
+        )
+        p_values.append(
+            [hl.quantile_effects(s, random_state=0).tests["p_zero"].item() for s in studies]
+        )
+    without_ties, with_ties = np.mean(np.less(p_values, 0.05), axis=0)
+    assert with_ties >= without_ties - 0.1 > 0.6
+
+
+@pytest.mark.parametrize("step", [1e-6, 0.2, 1])
+def test_each_p_value_agrees_with_its_interval(step):
+    rng, d = np.random.default_rng(0), np.arange(600) % 2
+    y = step * np.round((0.25 * d + rng.normal(size=600)) / step)
+    study = hl.Study(pd.DataFrame({"y": y, "d": d}), "y", "d")
+    result = hl.quantile_effects(study, quantiles=np.arange(5, 96) / 100, random_state=0)
+    for level in (0.8, 0.95):
+        table = result.tidy(level)
+        leaves_out_zero = table.eval("conf_low > 0 or conf_high < 0")
+        assert 0 < leaves_out_zero.sum() < len(table)
+        assert leaves_out_zero.equals(table["p_value"] < 1 - level)
