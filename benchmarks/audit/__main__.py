@@ -1,64 +1,91 @@
-"""Run ``python -m benchmarks.audit [start of a method's name ...]``.
+"""Run ``python -m benchmarks.audit [--develop] [start of a method's name ...]``.
 
-Each method and design is saved as it finishes, and is not run again: delete its file to redo it.
+Results are saved ten designs at a time, and are not run again: delete a file to redo it.
 """
 
+import argparse
 import itertools
-import sys
 import time
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 
-from benchmarks.audit.designs import DESIGNS, Sample
+from benchmarks.audit.designs import draw_design
 from benchmarks.audit.probes import PROBES
-from benchmarks.audit.report import write_report
-from benchmarks.audit.truths import truth_of
+from benchmarks.audit.report import summarize, write_report
+from benchmarks.audit.samples import Sample
+from benchmarks.audit.scoring import Score
+from benchmarks.audit.truths import Truth
 
 SAVED = Path(__file__).parent / "saved"
+# Defaults are mended on the first set of seeds. The second is run once they are frozen.
+DEVELOPMENT, PUBLISHED = 0, 100_000
+BLOCK = 10
+COLUMNS = ["method", "seed", "has_effect", "scale", "seconds", "refusal", *Score._fields]
 
 
-def simulate(method: str, design: str, repetitions: int) -> pd.DataFrame:
-    """Return a row for each quantity in each repetition. Every method sees the same samples."""
-    probe, rows = PROBES[method], []
-    for has_effect, repetition in itertools.product(probe.effects, range(repetitions)):
-        rng = np.random.default_rng([list(DESIGNS).index(design), has_effect, repetition])
-        sample = Sample.draw(DESIGNS[design], has_effect, rng)
-        labels = {
-            "method": method,
-            "design": design,
-            "has_effect": has_effect,
-            "repetition": repetition,
-        }
+def simulate(methods: list[str], seeds: Iterable[int]) -> pd.DataFrame:
+    """Return a row for each quantity in each design. Every method sees the same samples."""
+    rows = []
+    for seed, has_effect in itertools.product(seeds, (True, False)):
+        design = draw_design(seed)
+        due = [m for m in methods if has_effect in PROBES[m].effects and PROBES[m].suits(design)]
+        if due:
+            sample, truth = Sample.draw(design, has_effect), Truth(design, has_effect)
+            rows += [row for method in due for row in _answers(method, sample, truth)]
+    return pd.DataFrame(rows, columns=COLUMNS)
+
+
+def _answers(method: str, sample: Sample, truth: Truth) -> list[dict[str, Any]]:
+    started, rows = time.process_time(), []
+    with warnings.catch_warnings(action="ignore"):
         try:
-            with warnings.catch_warnings(action="ignore"):
-                scores = list(probe.ask(sample, truth_of(sample.design, has_effect)))
-            rows += [labels | score._asdict() for score in scores]
+            for score in PROBES[method].ask(sample, truth):
+                rows.append(score._asdict())
         except ValueError as refusal:
-            rows.append(labels | {"refusal": str(refusal)})
-    return pd.DataFrame(rows)
+            rows.append({"refusal": str(refusal)})
+    labels = {
+        "method": method,
+        "seed": sample.design.seed,
+        "has_effect": sample.has_effect,
+        "scale": sample.frame["y"].std(),
+        "seconds": time.process_time() - started,
+    }
+    return [labels | row for row in rows]
 
 
-def run(method: str, design: str) -> None:
-    started, path = time.process_time(), SAVED / f"{method} in {design}.csv"
-    if not path.exists():
-        rows = simulate(method, design, PROBES[method].repetitions(design))
-        path.write_text(rows.to_csv(index=False))
-        print(f"{path.stem}: {time.process_time() - started:.0f} s", flush=True)
+def run(paths: dict[str, Path], start: int) -> None:
+    missing = [method for method, path in paths.items() if not path.exists()]
+    rows = simulate(missing, range(start, start + BLOCK))
+    for method in missing:
+        paths[method].write_text(rows[rows["method"] == method].to_csv(index=False))
 
 
-def main(starts: list[str]) -> None:
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.audit", description=__doc__)
+    parser.add_argument("starts", nargs="*", help="the start of a method's name")
+    parser.add_argument("--develop", action="store_true", help="use the development seeds")
+    options = parser.parse_args()
+
+    first = DEVELOPMENT if options.develop else PUBLISHED
+    methods = [method for method in PROBES if method.startswith(tuple(options.starts) or "")]
+    blocks: dict[int, dict[str, Path]] = {}
+    for method in methods:
+        for start in range(first, first + PROBES[method].n_seeds, BLOCK):
+            blocks.setdefault(start, {})[method] = SAVED / f"{method} from {start}.csv"
     SAVED.mkdir(exist_ok=True)
-    jobs = [(m, d) for m in PROBES for d in DESIGNS if PROBES[m].repetitions(d)]
-    chosen = [job for job in jobs if job[0].startswith(tuple(starts) or "")]
-    Parallel(-1, batch_size=1)(delayed(run)(*job) for job in chosen)
-    paths = [SAVED / f"{method} in {design}.csv" for method, design in jobs]
-    if all(path.exists() for path in paths):
-        write_report(pd.concat(map(pd.read_csv, paths)))
+    Parallel(-1, batch_size=1, verbose=5)(delayed(run)(blocks[start], start) for start in blocks)
+
+    rows = pd.concat(pd.read_csv(path) for paths in blocks.values() for path in paths.values())
+    if options.develop or options.starts:
+        print(summarize(rows).query("kind == 'all'").round(3).to_string(index=False))
+    else:
+        write_report(rows)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

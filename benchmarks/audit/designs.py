@@ -1,123 +1,119 @@
-"""The audit's simulated designs, which were fixed before any method was run on them."""
+"""A seeded generator of designs. Each seed gives one, and nobody chooses among them."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-import pandas as pd
-from scipy import special
 
-import hetlab as hl
-
-N_ROWS, POPULATION = 1000, 2_000_000
-COVARIATES = ["x1", "x2", "x3"]
+SOURCES = ["simulated", "401k", "nhefs", "wages"]
+OUTCOMES = ["continuous", "skewed", "whole-number", "binary"]
 
 
 @dataclass(frozen=True)
 class Design:
-    """How rows are grouped and assigned, and what kind of outcome they have."""
+    """How one study's rows are drawn, grouped, assigned, weighted and lost."""
 
-    is_regular: bool
-    sizes: tuple[float, ...] = ()
-    assignment: str = "complete"
-    confounding: float = 0.0
-    outcome: str = "normal"
+    seed: int
+    n: int
+    source: str
+    n_confounders: int
+    is_linear: bool
+    # The standard deviation of the log odds of treatment. In an experiment it is zero.
+    confounding: float
+    share: float
+    # "assigned" whole, or "sampled" with their rows assigned one by one, or none.
+    clusters: str | None
+    cluster_size: float
+    size_spread: float
+    size_matters: bool
+    # Four "large" strata, or "small" blocks, or the clusters as "sites", or none.
+    strata: str | None
+    block_size: int
+    # Weights undo sampling "by covariate" or "by arm".
+    weights: str | None
+    # The share of controls, and of the treated, whose outcome is missing.
+    attrition: tuple[float, float]
+    outcome: str
+    declares_propensity: bool
+    compliance: float
+
+    @property
+    def is_experiment(self) -> bool:
+        return self.confounding == 0
 
 
-DESIGNS = {
-    "independent rows": Design(True),
-    "100 clusters": Design(True, (1,) * 100),
-    "24 unequal clusters": Design(True, tuple(np.geomspace(1, 8, 24))),
-    "matched pairs": Design(True, assignment="pairs"),
-    "unequal strata": Design(True, assignment="strata"),
-    "confounded": Design(True, assignment="bernoulli", confounding=0.7),
-    "4 huge clusters": Design(False, (21,) * 4 + (1,) * 36),
-    "rare outcome": Design(False, outcome="rare"),
-    "heavy tails": Design(False, outcome="skewed"),
-    "weak overlap": Design(False, assignment="bernoulli", confounding=2.5),
+def draw_design(seed: int) -> Design:
+    rng = np.random.default_rng([seed, 0])
+
+    def pick[T](options: Sequence[T], chances: Sequence[float] | None = None) -> T:
+        return options[rng.choice(len(options), p=chances)]
+
+    def log_uniform(low: float, high: float) -> float:
+        return float(np.exp(rng.uniform(np.log(low), np.log(high))))
+
+    confounding = pick([0.0, rng.uniform(0.3, 1), rng.uniform(2, 2.5)], [0.55, 0.35, 0.1])
+    share = pick(
+        [0.5, rng.uniform(0.15, 0.85), log_uniform(0.01, 0.15), rng.uniform(0.85, 0.95)],
+        [0.4, 0.35, 0.15, 0.1],
+    )
+    clusters = pick([None, "assigned", "sampled"], [0.5, 0.35, 0.15])
+    strata = None if confounding else pick([None, "large", "small"], [0.4, 0.3, 0.3])
+    block_size = pick([2, 2, 4, 10])
+    if strata and clusters == "sampled":
+        strata = "sites"
+    if strata == "small":
+        share = float(np.clip(round(share * block_size), 1, block_size - 1) / block_size)
+
+    # Nobody runs a study with fewer than about 30 rows, or 12 clusters, in its smaller arm.
+    smaller = min(share, 1 - share)
+    n = n_clusters = max(log_uniform(300, 3000), 30 / smaller)
+    if clusters == "sampled":
+        n_clusters = min(log_uniform(24, 200), n / 10)
+    elif clusters == "assigned":
+        # Confounders that belong to the cluster must be learned from the clusters alone.
+        n_clusters = max(log_uniform(100 if confounding else 24, 200), 12 / smaller)
+        n = max(n, 3 * n_clusters)
+
+    weights = pick([None, "by covariate", "by arm"], [0.7, 0.2, 0.1])
+    loses_rows = rng.random() < 0.25
+    return Design(
+        seed=seed,
+        n=round(n),
+        source=pick(SOURCES, [0.5, 0.5 / 3, 0.5 / 3, 0.5 / 3]),
+        n_confounders=int(log_uniform(1, 21)),
+        is_linear=pick([True, False]),
+        confounding=confounding,
+        share=share,
+        clusters=clusters,
+        cluster_size=n / n_clusters,
+        size_spread=rng.uniform(0.2, 0.9) if clusters else 0.0,
+        size_matters=bool(clusters) and pick([True, False]),
+        strata=strata,
+        block_size=block_size,
+        weights="by covariate" if weights and strata in ("small", "sites") else weights,
+        attrition=(loses_rows * rng.uniform(0, 0.25), loses_rows * rng.uniform(0, 0.25)),
+        outcome=pick(OUTCOMES, [0.4, 0.2, 0.2, 0.2]),
+        declares_propensity=not confounding and pick([True, False], [0.7, 0.3]),
+        compliance=log_uniform(0.15, 0.9),
+    )
+
+
+# A design is of several kinds at once.
+KINDS: dict[str, Callable[[Design], bool]] = {
+    "all": lambda design: True,
+    "experiment": lambda design: design.is_experiment,
+    "confounded": lambda design: not design.is_experiment,
+    "weak overlap": lambda design: design.confounding > 1,
+    "real covariates": lambda design: design.source != "simulated",
+    "6+ confounders": lambda design: not design.is_experiment and design.n_confounders > 5,
+    "not linear": lambda design: not design.is_linear,
+    "under 600 rows": lambda design: design.n < 600,
+    "small arm": lambda design: not 0.15 < design.share < 0.85,
+    "clusters": lambda design: design.clusters is not None,
+    "size goes with effect": lambda design: design.size_matters,
+    "large strata": lambda design: design.strata in ("large", "sites"),
+    "pairs and blocks": lambda design: design.strata == "small",
+    "weights": lambda design: design.weights is not None,
+    "attrition": lambda design: any(design.attrition),
+    **{kind: lambda design, kind=kind: design.outcome == kind for kind in OUTCOMES},  # type: ignore[misc]
 }
-
-
-@dataclass(frozen=True)
-class Sample:
-    """One draw from a design. With ``has_effect`` false, the treatment does nothing."""
-
-    design: Design
-    has_effect: bool
-    frame: pd.DataFrame
-
-    @classmethod
-    def draw(cls, design: Design, has_effect: bool, rng: np.random.Generator) -> "Sample":
-        sizes = np.array(design.sizes or (1,) * N_ROWS)
-        clusters = np.searchsorted(
-            np.cumsum(sizes) / sizes.sum(), (np.arange(N_ROWS) + 0.5) / N_ROWS
-        )
-        frame = _people(design, has_effect, clusters, rng)
-        rank = frame["x2"].rank().to_numpy(dtype=int) - 1
-        if design.assignment == "complete":
-            d = (rng.permutation(len(sizes)) % 2)[clusters]
-        elif design.assignment == "bernoulli":
-            d = 1 * (rng.random(N_ROWS) < frame["e"].to_numpy())
-        else:
-            shares = [0.5] * (N_ROWS // 2) if design.assignment == "pairs" else [0.2, 0.4, 0.6, 0.8]
-            frame["stratum"] = strata = rank * len(shares) // N_ROWS
-            lottery = pd.Series(rng.random(N_ROWS)).groupby(strata).rank(pct=True).to_numpy()
-            d = 1 * (lottery <= np.array(shares)[strata] + 1e-9)
-        frame = frame.assign(d=d, y=np.where(d == 1, frame["y1"], frame["y0"]), cluster=clusters)
-        return cls(design, has_effect, frame)
-
-    def study(self, *, knows_propensity: bool = False, **changes: Any) -> hl.Study:
-        """Declare the study. Unless a method needs the propensity, it must estimate it."""
-        design = self.design
-        known = "e" if design.assignment == "bernoulli" else "strata"
-        roles: dict[str, Any] = {
-            "frame": self.frame,
-            "outcome": "y",
-            "treatment": "d",
-            "covariates": COVARIATES,
-            "cluster": "cluster" if design.sizes else None,
-            "strata": "stratum" if "stratum" in self.frame else None,
-            "propensity": known if knows_propensity else None,
-        }
-        return hl.Study(**(roles | changes))
-
-    def with_noncompliance(self, **changes: Any) -> hl.Study:
-        """Make the assignment an instrument, which only some people follow."""
-        takes = self.frame["d"] * self.frame["complies"]
-        y = np.where(takes == 1, self.frame["y1"], self.frame["y0"])
-        return self.study(
-            frame=self.frame.assign(z=self.frame["d"], d=takes, y=y), instrument="z", **changes
-        )
-
-    def with_choice(self) -> hl.Study:
-        """Let people choose as in a Roy model, whose marginal effect falls by Φ⁻¹(u) / 2."""
-        people = self.frame
-        d = 1 * (people["reluctance"] < people["nudge"] + people["x2"] / 2)
-        gain = people["tau"] - self.has_effect * people["reluctance"] / 2
-        return self.study(
-            frame=people.assign(d=d, y=people["y0"] + people["reluctance"] / 2 + d * gain)
-        )
-
-
-def _people(
-    design: Design, has_effect: bool, clusters: np.ndarray, rng: np.random.Generator
-) -> pd.DataFrame:
-    def normal(shared: float) -> np.ndarray:
-        common = rng.standard_normal(clusters.max() + 1)[clusters]
-        return np.sqrt(shared) * common + np.sqrt(1 - shared) * rng.standard_normal(len(clusters))
-
-    people = pd.DataFrame({name: normal(0.5) for name in [*COVARIATES, "nudge", "unrelated"]})
-    people["reluctance"], noise = normal(0.2), normal(0.2)
-    if design.outcome == "skewed":
-        noise = np.exp(1.5 * noise) / 2
-    y0 = people["x2"] + people["x3"] / 2 + noise
-    y1 = y0 + has_effect * (0.25 + people["x1"] / 2)
-    if design.outcome == "rare":
-        y0, y1 = 1.0 * (y0 > 3.2), 1.0 * (y1 > 3.2)
-    e = special.expit(design.confounding * people["x2"])
-    return people.assign(y0=y0, y1=y1, tau=y1 - y0, noise=noise, e=e, complies=people["x3"] > -0.5)
-
-
-def population(design: Design, has_effect: bool) -> pd.DataFrame:
-    """Draw two million people from a design, from whom every truth is computed."""
-    return _people(design, has_effect, np.arange(POPULATION), np.random.default_rng(0))

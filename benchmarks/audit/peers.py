@@ -1,49 +1,59 @@
 """The same jobs in DoubleML and EconML, told of the clusters wherever they accept them.
 
-Their learners are a linear and a logistic regression, which suit these designs.
+Their learners are a linear and a logistic regression, so they run on the linear designs alone.
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
-from benchmarks.audit.designs import COVARIATES, Sample
+from benchmarks.audit.designs import Design
+from benchmarks.audit.samples import Sample
 from benchmarks.audit.scoring import Score, score_bounds
 from benchmarks.audit.truths import Truth
+
+
+def accepts(design: Design) -> bool:
+    return design.is_linear and not design.strata and not design.weights
 
 
 def doubleml(model: str, sample: Sample, truth: Truth) -> Iterator[Score]:
     import doubleml
 
-    clusters = "cluster" if sample.design.sizes else None
-    data = doubleml.DoubleMLData(sample.frame, "y", "d", COVARIATES, cluster_cols=clusters)
-    fit = getattr(doubleml, model)(data, LinearRegression(), LogisticRegression()).fit()
-    low, high = fit.confint().iloc[0]
-    yield score_bounds("ATE", low, high, truth.ate)
+    clusters = sample.design.clusters and "cluster"
+    frame = sample.frame[~sample.frame["is_lost"]]
+    data = doubleml.DoubleMLData(frame, "y", "d", sample.covariates, cluster_cols=clusters)
+    fit = getattr(doubleml, model)(data, LinearRegression(), _logit()).fit()
+    target = truth.overlap_weighted if model == "DoubleMLPLR" else truth.ate
+    yield score_bounds("average", fit.coef, *fit.confint().iloc[0], target)
 
 
 def econml_linear(sample: Sample, truth: Truth) -> Iterator[Score]:
     from econml.dr import LinearDRLearner
 
     model = LinearDRLearner(
-        model_regression=LinearRegression(),
-        model_propensity=LogisticRegression(),
-        cv=5,
-        random_state=0,
+        model_regression=LinearRegression(), model_propensity=_logit(), cv=5, random_state=0
     )
-    frame, groups = sample.frame, sample.frame["cluster"] if sample.design.sizes else None
-    low, high = model.fit(frame["y"], frame["d"], W=frame[COVARIATES], groups=groups).ate_interval()
-    yield score_bounds("ATE", low, high, truth.ate)
+    _fit(model, sample, "W")
+    yield score_bounds("average", model.ate(), *model.ate_interval(), truth.ate)
 
 
 def econml_forest(sample: Sample, truth: Truth) -> Iterator[Score]:
     from econml.dml import CausalForestDML
 
-    learners = {"model_y": LinearRegression(), "model_t": LogisticRegression()}
+    learners = {"model_y": LinearRegression(), "model_t": _logit()}
     model = CausalForestDML(**learners, discrete_treatment=True, n_jobs=1, random_state=0)
-    frame, groups = sample.frame, sample.frame["cluster"] if sample.design.sizes else None
-    model.fit(frame["y"], frame["d"], X=frame[COVARIATES], groups=groups)
-    low, high = model.ate__inference().conf_int()
-    yield score_bounds("ATE", low, high, truth.ate)
-    low, high = model.effect_interval(frame[COVARIATES])
-    yield score_bounds("each row*", low, high, frame["tau"])
+    _fit(model, sample, "X")
+    yield score_bounds("average", model.ate_, *model.ate__inference().conf_int(), truth.ate)
+
+
+def _logit() -> LogisticRegression:
+    # This solver does not mind the covariates' units.
+    return LogisticRegression(solver="newton-cholesky")
+
+
+def _fit(model: Any, sample: Sample, role: str) -> None:
+    frame = sample.frame[~sample.frame["is_lost"]]
+    groups = frame["cluster"] if sample.design.clusters else None
+    model.fit(frame["y"], frame["d"], groups=groups, **{role: frame[sample.covariates]})

@@ -1,103 +1,109 @@
-"""Turn the audit's repetitions into the book's table, figures and file of results."""
+"""Turn the audit's answers into the book's tables, figures and file of results."""
 
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from matplotlib.colors import BoundaryNorm, ListedColormap
+from matplotlib.colors import ListedColormap
 
 import hetlab as hl
-from benchmarks.audit.designs import DESIGNS
+from benchmarks.audit.designs import KINDS, draw_design
+from benchmarks.audit.probes import PROBES
 
 FOLDER = Path(__file__).parents[2] / "book" / "audit"
-KEYS = ["method", "quantity", "design"]
-REGULAR = [name for name, design in DESIGNS.items() if design.is_regular]
-SHADES = ["#F0A070", "#FBE0B8", "#FFFFFF", "#D5E8F5"]
+KEYS = ["method", "quantity", "kind"]
+# The most that an interval may miss, or a test err: over all designs, and within each kind.
+POOLED, WITHIN = 0.07, 0.10
+SHADES = ["#FFFFFF", "#FBE0B8", "#F0A070"]
 
 
 def write_report(rows: pd.DataFrame) -> None:
     FOLDER.mkdir(exist_ok=True)
     results = summarize(rows)
     results.to_csv(FOLDER / "results.csv", index=False, float_format="%.4g")
-    (FOLDER / "table.txt").write_text(
-        table(results).to_markdown(index=False, disable_numparse=True) + "\n"
-    )
+    is_average = results["quantity"].str.startswith("average")
     hl.plots.use_style()
-    draw(results, "coverage", [0, 90, 93, 98, 101], SHADES)
-    draw(results, "size", [0, 2, 7, 10, 101], SHADES[::-1])
+    for name, chosen in {"averages": results[is_average], "others": results[~is_average]}.items():
+        text = table(chosen).to_markdown(index=False, disable_numparse=True)
+        (FOLDER / f"{name}.txt").write_text(text + "\n")
+        draw(chosen, "coverage", name)
+    draw(results[results["coverage"].isna()], "size", "tests")
 
 
 def summarize(rows: pd.DataFrame) -> pd.DataFrame:
-    """Give one row to each quantity in each design. Shares are of the samples not refused."""
-    rows = rows.reindex(columns=rows.columns.union(["refusal"], sort=False))
-    runs = rows.drop_duplicates(["method", "design", "has_effect", "repetition"])
-    refused = runs["refusal"].notna().groupby([runs["method"], runs["design"]]).mean()
+    """Give one row to each quantity in each kind of design. Shares are of the samples answered."""
+    designs = {seed: draw_design(seed) for seed in rows["seed"].unique()}
+    kinds = pd.DataFrame(
+        [(seed, kind) for kind in KINDS for seed in designs if KINDS[kind](designs[seed])],
+        columns=["seed", "kind"],
+    )
+    rows = kinds.merge(rows).astype({"has_effect": bool, "covered": float, "rejected": float})
+    rows = rows.sort_values(
+        "method", key=lambda names: names.map(list(PROBES).index), kind="stable"
+    )
     rows = rows.assign(
         coverage=rows["covered"],
         size=rows["rejected"].where(~rows["has_effect"]),
         power=rows["rejected"].where(rows["has_effect"]),
-        cautioned=rows["cautioned"].astype(float),
+        bias=rows["error"].astype(float) / rows["scale"],
+        length=rows["length"].astype(float) / rows["scale"],
+        refused=rows["refusal"].notna(),
     )
+    runs = rows.groupby(["method", "kind", "seed", "has_effect"])["refused"].any()
     cells = rows.groupby(KEYS, sort=False)
-    results = cells[["coverage", "size", "power", "cautioned"]].mean()
-    results = results.join(cells[["coverage", "size", "power"]].sem().add_suffix("_error"))
-    results = results.assign(
-        length=cells["length"].median(), repetitions=cells["repetition"].nunique()
-    )
-    return results.join(refused.rename("refused")).reset_index()
+    results = cells[["coverage", "size", "power"]].mean().join(cells[["bias", "length"]].median())
+    results["designs"] = cells["seed"].nunique()
+    return results.join(runs.groupby(["method", "kind"]).mean()).reset_index()[
+        [*KEYS, *results, "refused"]
+    ]
+
+
+def shortfall(results: pd.DataFrame) -> pd.Series:
+    """Return 0 where the target is met, 1 where Monte Carlo error could explain a miss, else 2."""
+    allowed = np.where(results["kind"] == "all", POOLED, WITHIN)
+    margin = 2 * np.sqrt(allowed * (1 - allowed) / results["designs"])
+    erring = (1 - results["coverage"]).fillna(results["size"])
+    return 1 * (erring > allowed + 1e-9) + 1 * (erring > allowed + margin)
 
 
 def table(results: pd.DataFrame) -> pd.DataFrame:
-    """Show each quantity's worst regular design, and its power and length with 100 clusters."""
-
-    def per_cent(cells: pd.DataFrame, column: str, pick: str, digits: int = 1) -> str:
-        if cells[column].isna().all():
-            return ""
-        share, error = 100 * cells.loc[getattr(cells[column], pick)(), [column, f"{column}_error"]]
-        return f"{share:.{digits}f}&nbsp;({error:.{digits}f})"
-
-    lines = []
-    for (method, quantity), cells in results.groupby(KEYS[:2], sort=False):
-        regular, typical = (
-            cells[cells["design"].isin(REGULAR)],
-            cells.query("design == '100 clusters'"),
-        )
-        length = typical["length"].max()
-        lines.append(
-            {
-                "Method and quantity": f"{method}: {quantity}".replace("*", r"\*"),
-                "Lowest coverage": per_cent(regular, "coverage", "idxmin"),
-                "Highest size": per_cent(regular, "size", "idxmax"),
-                "Power": per_cent(typical, "power", "idxmax", 0),
-                "Length": "" if np.isnan(length) else f"{length:.2f}",
-                "Refused": f"{100 * regular['refused'].max():.1f}",
-            }
-        )
-    return pd.DataFrame(lines)
+    """Show each quantity over all the designs."""
+    pooled = results[results["kind"] == "all"]
+    shown = pd.DataFrame({"Method": _names(pooled).str.replace("*", r"\*")})
+    shown["Designs"] = pooled["designs"].astype(str)
+    formats = {"coverage": ".1%", "size": ".1%", "power": ".0%", "bias": "z.3f", "length": ".2f"}
+    for column, style in (formats | {"refused": ".0%"}).items():
+        if pooled[column].notna().any():
+            cells = pooled[column].map(f"{{:{style}}}".format, na_action="ignore")
+            shown[column.capitalize()] = cells.fillna("")
+    return shown
 
 
-def draw(results: pd.DataFrame, measure: str, edges: list[int], shades: list[str]) -> None:
-    """Draw a grid of percentages, shaded by how far each is from its promise."""
+def draw(results: pd.DataFrame, measure: str, name: str) -> None:
+    """Draw a grid of percentages, shaded where they fall short of the target."""
     shown = results.dropna(subset=measure)
-    shown = shown.assign(name=shown["method"] + ": " + shown["quantity"])
-    values, cautioned = (
-        shown.pivot(index="name", columns="design", values=column).reindex(
-            shown["name"].unique(), columns=list(DESIGNS)
+    shown = shown.assign(name=_names(shown), shortfall=shortfall(shown))
+    values, shades = (
+        shown.pivot(index="name", columns="kind", values=column).reindex(
+            shown["name"].unique(), columns=list(KINDS)
         )
-        for column in (measure, "cautioned")
+        for column in (measure, "shortfall")
     )
-    figure, ax = plt.subplots(figsize=(8, 1.3 + 0.2 * len(values)))
-    colours = ListedColormap(shades).with_extremes(bad="#EEEEEE")
-    ax.imshow(100 * values, aspect="auto", cmap=colours, norm=BoundaryNorm(edges, len(shades)))
+    figure, ax = plt.subplots(figsize=(9, 1.4 + 0.22 * len(values)))
+    colours = ListedColormap(SHADES).with_extremes(bad="#EEEEEE")
+    ax.imshow(shades, aspect="auto", cmap=colours, vmin=0, vmax=2)
     for (i, j), value in np.ndenumerate(100 * values.to_numpy()):
         if not np.isnan(value):
-            mark = "†" * bool(cautioned.iloc[i, j] >= 0.5)
-            ax.text(j, i, f"{value:.1f}{mark}", ha="center", va="center", fontsize=8)
-    ax.axvline(len(REGULAR) - 0.5, color="black", linewidth=1)
-    ax.set_xticks(range(len(DESIGNS)), list(DESIGNS), rotation=40, ha="left", fontsize=8.5)
-    ax.set_yticks(range(len(values)), values.index, fontsize=8)
+            ax.text(j, i, f"{value:.0f}", ha="center", va="center", fontsize=8.5)
+    ax.axvline(0.5, color="black", linewidth=1)
+    ax.set_xticks(range(len(KINDS)), list(KINDS), rotation=90, fontsize=8.5)
+    ax.set_yticks(range(len(values)), values.index, fontsize=8.5)
     ax.xaxis.tick_top()
     ax.tick_params(length=0)
     ax.grid(False)
-    figure.savefig(FOLDER / f"{measure}.png", dpi=130)
+    figure.savefig(FOLDER / f"{name}.png", dpi=130)
+
+
+def _names(results: pd.DataFrame) -> pd.Series:
+    return (results["method"] + ": " + results["quantity"]).str.removesuffix(": average")
