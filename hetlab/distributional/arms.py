@@ -19,7 +19,7 @@ from hetlab.core.weights import (
     inverse_probability_weights,
     population_weights,
 )
-from hetlab.distributional.gaps import Distribution
+from hetlab.distributional.distribution import Distribution
 
 # Calibration spends one coefficient for this many independent units, up to a limit.
 UNITS_PER_PIECE, MAX_PIECES = 30, 5

@@ -6,7 +6,7 @@ from scipy import special
 from hetlab.core.arrays import Floats, effective_count
 from hetlab.core.logit import fit_logit
 from hetlab.core.parallel import with_progress
-from hetlab.distributional.gaps import Distribution
+from hetlab.distributional.distribution import Distribution
 from hetlab.distributional.groups import Group
 from hetlab.distributional.lines import Lines
 

@@ -12,7 +12,8 @@ from hetlab.core.parallel import one_core
 from hetlab.core.study import Study, require_study
 from hetlab.core.wording import counted, listing
 from hetlab.distributional.conditional_models import Logits, QuantileLines
-from hetlab.distributional.gaps import GapCurves, distribution_table
+from hetlab.distributional.distribution import distribution_table
+from hetlab.distributional.gaps import quantile_gaps
 from hetlab.distributional.groups import Groups
 from hetlab.distributional.levels import DECILES, Levels, levels_for_arms, masses_in_arms
 from hetlab.distributional.oaxaca import PARTS
@@ -123,8 +124,9 @@ def decompose_distribution(
         "counterfactual": control.over(groups.treated),
         "treated": treated.over(groups.treated),
     }
-    inference = GapCurves.of(list(parts.values()), PAIRS, levels, groups.df(), multipliers)
-    notes = inference.notes()
+    inference, notes = quantile_gaps(
+        list(parts.values()), PAIRS, levels, groups.df(), masses, multipliers
+    )
     if separated := control.n_separated + treated.n_separated:
         notes.append(
             f"The covariates separate the outcomes perfectly at {counted(separated, 'threshold')}, "

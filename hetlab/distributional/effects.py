@@ -13,8 +13,9 @@ from hetlab.core.nuisances import needs_adjustment
 from hetlab.core.scores import term_for
 from hetlab.core.study import Study, require_study
 from hetlab.distributional.arms import Arms, randomized_arms, weighted_arms
-from hetlab.distributional.gaps import GapCurves, distribution_table
-from hetlab.distributional.levels import DECILES, Levels, levels_for_arms
+from hetlab.distributional.distribution import distribution_table
+from hetlab.distributional.gaps import quantile_gaps
+from hetlab.distributional.levels import DECILES, Levels, levels_for_arms, masses_in_arms
 from hetlab.distributional.results import QuantileGaps, curve_tests
 
 
@@ -67,11 +68,11 @@ def quantile_effects(
     an experiment whose propensity varies within strata, or for which you give an
     ``outcome_model``. Otherwise the arms are simply compared, and covariates play no part.
 
-    Intervals and bands invert those of the two distribution functions, so one rule serves
-    continuous, tied and whole-number outcomes. They stay within the observed range, and a level's
-    p-value is below 0.05 exactly when its 95% interval leaves out zero. Without ties, the same
-    goes for ``p_zero`` and the band. With ties a quantile moves by a whole step or not at all, so
-    ``p_zero`` splits them evenly, and can find a shift that no level's band is sure of.
+    Where more than :math:`\sqrt n` of an arm's :math:`n` rows share a value, near the levels
+    asked for, a quantile's error is far from normal. Intervals and bands then invert those of
+    the two distribution functions, and stay within the observed range. A level's p-value is below
+    0.05 exactly when its 95% interval leaves out zero. A tied quantile moves by a whole step or not
+    at all, so ``p_zero`` splits the ties evenly, and can find a shift that the band is unsure of.
     Taught in :doc:`/lectures/17_quantile_effects`.
 
     Parameters
@@ -110,12 +111,15 @@ def quantile_effects(
         arms = randomized_arms(study, target)
 
     parts = {"control": arms.control, "treated": arms.treated}
-    inference = GapCurves.of(list(parts.values()), [(0, 1)], levels, arms.df, multipliers)
+    masses = masses_in_arms(study, levels, arms.weights)
+    inference, notes = quantile_gaps(
+        list(parts.values()), [(0, 1)], levels, arms.df, masses, multipliers
+    )
     return QuantileEffects(
         points(["qte"], "quantile", levels),
         inference,
         f"Quantile effects of {study.treatment} on {study.outcome}{among}",
-        [study.describe_sample(of_means=False), *arms.notes, *inference.notes()],
+        [study.describe_sample(of_means=False), *arms.notes, *notes],
         f"Effect on the quantile of {study.outcome}",
         grid="quantile",
         tests=curve_tests(inference, ["qte"]),

@@ -145,8 +145,8 @@ def test_each_p_value_agrees_with_its_interval(step):
     y = step * np.round((0.25 * d + rng.normal(size=600)) / step)
     study = hl.Study(pd.DataFrame({"y": y, "d": d}), "y", "d")
     result = hl.quantile_effects(study, quantiles=np.arange(5, 96) / 100, random_state=0)
+    assert 0 < (result.tidy()["p_value"] < 0.05).mean() < 1
     for level in (0.8, 0.95):
         table = result.tidy(level)
         leaves_out_zero = table.eval("conf_low > 0 or conf_high < 0")
-        assert 0 < leaves_out_zero.sum() < len(table)
         assert leaves_out_zero.equals(table["p_value"] < 1 - level)
