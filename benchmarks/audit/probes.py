@@ -162,7 +162,9 @@ def rate_of_model(sample: Sample, truth: Truth) -> Scores:
 
 
 def policy(rule: Any, sample: Sample, truth: Truth) -> Scores:
-    yield intervals("value, with no effect", rule(**SEEDED).fit(sample.study()).value(), 0)
+    fitted = rule(**SEEDED).fit(sample.study())
+    quantity = "value" if sample.has_effect else "value, with no effect"
+    yield intervals(quantity, fitted.value(), truth.gains(fitted.predict))
 
 
 def generic_ml(sample: Sample, truth: Truth) -> Scores:
@@ -265,8 +267,8 @@ PROBES = {
     },
     "rate, of a column": Probe(rate_of_column, SLOW),
     "rate, of a model": Probe(rate_of_model, SLOW, NULL),
-    "PolicyTree": Probe(partial(policy, hl.PolicyTree), SLOW, NULL),
-    "BudgetRule": Probe(partial(policy, hl.BudgetRule), SLOW, NULL),
+    "PolicyTree": Probe(partial(policy, hl.PolicyTree), SLOW, BOTH),
+    "BudgetRule": Probe(partial(policy, hl.BudgetRule), SLOW, BOTH),
     "quantile_regression": Probe(quantile_regression, MEDIUM, BOTH, has_density),
     "quantile_effects": Probe(quantile_effects, MEDIUM, BOTH, has_quantiles),
     "quantile_effects, mass point": Probe(mass_point, MEDIUM, suits=has_density),

@@ -51,6 +51,11 @@ class Truth:
         groups = group_of(table_of(self.design)[0])
         return self.people["tau"].groupby(groups[self.people["person"]]).mean()
 
+    def gains(self, treats: Callable[[pd.DataFrame], np.ndarray]) -> list[float]:
+        """A fitted rule's gain over treating none, all, and the same share at random."""
+        chosen = treats(table_of(self.design)[0])[self.people["person"]]
+        return [np.mean((chosen - rival) * self.people["tau"]) for rival in (0, 1, chosen.mean())]
+
     @cached_property
     def projection(self) -> np.ndarray:
         covariates = table_of(self.design)[0].to_numpy()[self.people["person"]]

@@ -63,7 +63,7 @@ class Gap:
     def limits(self, radius: float) -> tuple[Floats, Floats]:
         """Return the least and the greatest gap that errors within the ellipse allow."""
         (low, high), (back_low, back_high) = self._limits(radius), self._reversed._limits(radius)
-        return np.minimum(low, -back_high), np.maximum(high, -back_low)
+        return np.minimum(low, 0 - back_high), np.maximum(high, 0 - back_low)
 
     def _limits(self, radius: float) -> tuple[Floats, Floats]:
         is_within = np.abs(TRIED) <= radius
