@@ -14,7 +14,7 @@ from hetlab.core.regression import FIRST_COEFFICIENT, Regression
 from hetlab.core.scores import term_for
 from hetlab.core.study import Study, require_study
 from hetlab.core.variance import describe_variance
-from hetlab.core.weights import WEIGHTING_NOTE, compare_arms, population_weights
+from hetlab.core.weights import WEIGHTING_NOTE, compare_arms, population_weights, require_overlap
 from hetlab.core.wording import listing
 
 
@@ -28,7 +28,8 @@ def difference_in_means(
     .. math:: \hat\tau = \sum_s \frac{n_s}{n} (\bar Y_{1s} - \bar Y_{0s})
 
     over strata :math:`s`. It assumes that treatment was randomized within strata. If the
-    study's propensity varies within them, rows are weighted by its inverse.
+    study's propensity varies within them, rows are weighted by its inverse, and weak overlap is
+    refused.
 
     Where a stratum's clusters or weights differ in size, that formula favours the small ones, so
     its bias is estimated and removed. In matched pairs the result is :func:`hajek`'s estimate.
@@ -56,6 +57,7 @@ def difference_in_means(
     Clustered (CR2) standard errors, Bell-McCaffrey degrees of freedom.
     """
     require_study(study)
+    require_overlap(study, target)
     kind, note = study.variance_of_effect(variance)
     fit = compare_arms(study, study.d[:, None], study.y, target)
     is_plain = not study.is_clustered and study.n_strata == 1

@@ -7,14 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hetlab.average.experiments import average_effect, difference_in_means
+from hetlab.average.experiments import average_effect
 from hetlab.core.arrays import Floats, Mask, has_groups, mean_by, sum_by, value_by
 from hetlab.core.assignment import top_ups
 from hetlab.core.estimates import Estimates
 from hetlab.core.options import require_count
 from hetlab.core.parallel import run_tasks
+from hetlab.core.regression import FIRST_COEFFICIENT
 from hetlab.core.study import Study, require_study
-from hetlab.core.weights import assignment_of
+from hetlab.core.weights import assignment_of, compare_arms
 
 CELLS_PER_TASK = 100_000
 MAX_DRAWS = 1_000_000
@@ -74,7 +75,7 @@ def randomization_inference(
         return design.statistics(design.draw(min(size, n_draws - start), rng))
 
     draws = run_tasks(simulate, starts, label="Reassigning", n_jobs=n_jobs, threads=True)
-    reference = difference_in_means(study).inference
+    reference = compare_arms(study, study.d[:, None], study.y).infer(FIRST_COEFFICIENT)
     inference = _InvertedTest(
         reference.estimate,
         reference.std_error,

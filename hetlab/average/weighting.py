@@ -9,7 +9,7 @@ from hetlab.core.estimates import Estimates
 from hetlab.core.inference import StudentT
 from hetlab.core.regression import FIRST_COEFFICIENT, regress
 from hetlab.core.study import Study, require_study
-from hetlab.core.weights import inverse_probability_weights
+from hetlab.core.weights import inverse_probability_weights, require_overlap
 from hetlab.core.wording import counted
 
 # The arms' weights are refused if chance would leave them so far apart less often than this.
@@ -45,6 +45,7 @@ def horvitz_thompson(study: Study, *, target: str = "all") -> Estimates:
     0    2163.0      883.0
     """
     require_study(study)
+    require_overlap(study, target)
     size = study.n if target == "all" else study.weights @ study.propensity
     weights = (2 * study.d - 1) * inverse_probability_weights(study, target) / size
     _refuse_wrong_weights(study, weights)
@@ -63,7 +64,7 @@ def hajek(study: Study, *, target: str = "all", variance: str | None = None) -> 
               - \frac{\sum_i (1 - D_i) Y_i / (1 - e(X_i))}{\sum_i (1 - D_i) / (1 - e(X_i))}.
 
     It assumes that the study's propensity is the true one. It is consistent, though in general
-    not unbiased. Taught in :doc:`/lectures/01_potential_outcomes`.
+    not unbiased. It refuses weak overlap. Taught in :doc:`/lectures/01_potential_outcomes`.
 
     Parameters
     ----------
@@ -81,6 +82,7 @@ def hajek(study: Study, *, target: str = "all", variance: str | None = None) -> 
     1794
     """
     require_study(study)
+    require_overlap(study, target)
     kind, note = study.variance_of_effect(variance)
     design = np.column_stack([study.d, np.ones(study.n)])
     fit = regress(design, study.y, inverse_probability_weights(study, target), study.clusters)

@@ -4,6 +4,7 @@ import numpy as np
 
 from hetlab.core.arrays import Floats, Integers, sum_by
 from hetlab.core.assignment import Assignment
+from hetlab.core.cautions import has_weak_overlap
 from hetlab.core.regression import FIRST_COEFFICIENT, Regression, regress
 from hetlab.core.scores import term_for
 from hetlab.core.study import Study
@@ -19,6 +20,21 @@ def inverse_probability_weights(study: Study, target: str, e: Floats | None = No
     return (
         study.weights * (1 if term_for(target) == "ate" else e) / np.where(study.d == 1, e, 1 - e)
     )
+
+
+def require_overlap(study: Study, target: str) -> None:
+    """Stop a method that only weights, where the rows that it needs most are seldom drawn."""
+    if not study.varies_in_propensity:
+        return
+    e = study.propensity
+    # The treated need controls like them, but controls with no treated like them do no harm.
+    needed = e if term_for(target) == "ate" else np.maximum(e[study.d == 1], e.mean())
+    if has_weak_overlap(needed, float(e.mean())):
+        raise ValueError(
+            f"Overlap is weak: known propensities run from {e.min():.2g} to {e.max():.4g}. A few "
+            "rows would stand for very many, and the interval would be too short. Declare "
+            "covariates and use aipw, or keep the rows whose propensity is far from 0 and 1."
+        )
 
 
 def assignment_of(study: Study, target: str = "all") -> Assignment:

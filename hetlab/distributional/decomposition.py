@@ -132,11 +132,13 @@ def decompose_distribution(
             f"The covariates separate the outcomes perfectly at {counted(separated, 'threshold')}, "
             "as is usual in the far tails. Probabilities of 0 and 1 are used there."
         )
-    is_at_top = parts["counterfactual"].quantiles(levels) == groups.control.y.max()
+    # The top threshold has no logit, so the last step is the share that no model reaches.
+    counterfactual = parts["counterfactual"]
+    is_at_top = counterfactual.quantiles(levels) > counterfactual.thresholds[-2:][0]
     if is_at_top.any() and not masses:
         notes.append(
-            f"At the level {listing(levels[is_at_top], 3)}, the counterfactual is the controls' "
-            "highest outcome. Logits can say nothing beyond it, so do not trust that point."
+            f"At the level {listing(levels[is_at_top], 3)}, the counterfactual is among the "
+            "controls' highest outcomes. Logits say nothing there, so do not trust that point."
         )
     support, support_notes = groups.support(groups.control, groups.treated)
     kind = "Distribution" if method == "logit" else "Quantile"

@@ -271,3 +271,15 @@ def test_one_arm_may_be_subsampled_with_weights(estimator):
     frame = frame[(frame["d"] == 1) | (rng.random(4000) < 0.2)]
     found = estimator(hl.Study(frame, "y", "d", strata="s", propensity="strata", weights="w"))
     assert found["ate"].estimate == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.parametrize("estimator", [hl.horvitz_thompson, hl.hajek, hl.difference_in_means])
+def test_weighting_alone_refuses_weak_overlap_for_the_rows_that_it_needs(estimator):
+    rng = np.random.default_rng(0)
+    e = np.where(np.arange(2000) < 1000, 0.001, 0.4)
+    d = rng.random(2000) < e
+    frame = pd.DataFrame({"y": d + 0.1 * rng.normal(size=2000), "d": d, "e": e})
+    study = hl.Study(frame, "y", "d", propensity="e")
+    with pytest.raises(ValueError, match=r"Overlap is weak.*use aipw"):
+        estimator(study)
+    assert estimator(study, target="treated")["att"].estimate == pytest.approx(1, abs=0.1)
