@@ -282,4 +282,5 @@ def test_weighting_alone_refuses_weak_overlap_for_the_rows_that_it_needs(estimat
     study = hl.Study(frame, "y", "d", propensity="e")
     with pytest.raises(ValueError, match=r"Overlap is weak.*use aipw"):
         estimator(study)
-    assert estimator(study, target="treated")["att"].estimate == pytest.approx(1, abs=0.1)
+    att = estimator(study, target="treated")["att"]
+    assert 0.8 < att.conf_low < 1 < att.conf_high
