@@ -5,7 +5,6 @@ Results are saved ten designs at a time, and are not run again: delete a file to
 
 import argparse
 import itertools
-import time
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -25,7 +24,7 @@ SAVED = Path(__file__).parent / "saved"
 # Defaults are mended on the first set of seeds. The second is run once they are frozen.
 DEVELOPMENT, PUBLISHED = 0, 100_000
 BLOCK = 10
-COLUMNS = ["method", "seed", "has_effect", "scale", "seconds", "refusal", *Score._fields]
+COLUMNS = ["method", "seed", "has_effect", "scale", "refusal", *Score._fields]
 
 
 def simulate(methods: list[str], seeds: Iterable[int]) -> pd.DataFrame:
@@ -41,7 +40,7 @@ def simulate(methods: list[str], seeds: Iterable[int]) -> pd.DataFrame:
 
 
 def _answers(method: str, sample: Sample, truth: Truth) -> list[dict[str, Any]]:
-    started, rows = time.process_time(), []
+    rows = []
     with warnings.catch_warnings(action="ignore"):
         try:
             for score in PROBES[method].ask(sample, truth):
@@ -53,7 +52,6 @@ def _answers(method: str, sample: Sample, truth: Truth) -> list[dict[str, Any]]:
         "seed": sample.design.seed,
         "has_effect": sample.has_effect,
         "scale": sample.frame["y"].std(),
-        "seconds": time.process_time() - started,
     }
     return [labels | row for row in rows]
 

@@ -1,5 +1,6 @@
 """The people that a design draws from: their covariates, and what those do."""
 
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -32,6 +33,7 @@ def covariates_of(design: Design) -> pd.DataFrame:
     shared = rng.uniform(0, 0.3)
     x = np.sqrt(shared) * rng.standard_normal((N_SIMULATED, 1))
     x = x + np.sqrt(1 - shared) * rng.standard_normal((N_SIMULATED, n_columns))
+    shapes: list[Callable[[np.ndarray], np.ndarray]]
     shapes = [lambda z: z, np.exp, lambda z: 1.0 * (z > 0.5), lambda z: (z > 1.5) * np.exp(2 * z)]
     for j in range(1, n_columns):
         x[:, j] = shapes[rng.choice(4, p=[0.6, 0.15, 0.15, 0.1])](x[:, j])

@@ -115,5 +115,5 @@ KINDS: dict[str, Callable[[Design], bool]] = {
     "pairs and blocks": lambda design: design.strata == "small",
     "weights": lambda design: design.weights is not None,
     "attrition": lambda design: any(design.attrition),
-    **{kind: lambda design, kind=kind: design.outcome == kind for kind in OUTCOMES},  # type: ignore[misc]
+    **{kind: lambda design, kind=kind: design.outcome == kind for kind in OUTCOMES},
 }

@@ -26,7 +26,8 @@ def doubleml(model: str, sample: Sample, truth: Truth) -> Iterator[Score]:
     data = doubleml.DoubleMLData(frame, "y", "d", sample.covariates, cluster_cols=clusters)
     fit = getattr(doubleml, model)(data, LinearRegression(), _logit()).fit()
     target = truth.overlap_weighted if model == "DoubleMLPLR" else truth.ate
-    yield score_bounds("average", fit.coef, *fit.confint().iloc[0], target)
+    low, high = fit.confint().iloc[0]
+    yield score_bounds("average", fit.coef, low, high, target)
 
 
 def econml_linear(sample: Sample, truth: Truth) -> Iterator[Score]:
@@ -36,7 +37,8 @@ def econml_linear(sample: Sample, truth: Truth) -> Iterator[Score]:
         model_regression=LinearRegression(), model_propensity=_logit(), cv=5, random_state=0
     )
     _fit(model, sample, "W")
-    yield score_bounds("average", model.ate(), *model.ate_interval(), truth.ate)
+    low, high = model.ate_interval()
+    yield score_bounds("average", model.ate(), low, high, truth.ate)
 
 
 def econml_forest(sample: Sample, truth: Truth) -> Iterator[Score]:
@@ -45,7 +47,8 @@ def econml_forest(sample: Sample, truth: Truth) -> Iterator[Score]:
     learners = {"model_y": LinearRegression(), "model_t": _logit()}
     model = CausalForestDML(**learners, discrete_treatment=True, n_jobs=1, random_state=0)
     _fit(model, sample, "X")
-    yield score_bounds("average", model.ate_, *model.ate__inference().conf_int(), truth.ate)
+    low, high = model.ate__inference().conf_int()
+    yield score_bounds("average", model.ate_, low, high, truth.ate)
 
 
 def _logit() -> LogisticRegression:
