@@ -48,7 +48,7 @@ test-colab: $(INSTALLED) $(COLAB)/.installed
 benchmarks: $(PEERS)/.installed $(R_PEERS)/.installed
 	for name in $(or $(ONLY),$(BENCHMARKS)); do $(PEERS)/bin/python -m benchmarks.$$name || exit; done
 
-# About an hour and a quarter. It resumes where it stopped; FORCE=1 starts again. ONLY=aipw picks methods.
+# About 40 minutes. It resumes where it stopped; FORCE=1 starts again. ONLY=aipw picks methods.
 audit: $(INSTALLED) $(PEERS)/.installed
 	$(if $(FORCE),rm -f benchmarks/audit/saved/$(ONLY)*)
 	$(PEERS)/bin/python -m benchmarks.audit $(ONLY)

@@ -1,4 +1,4 @@
-"""The BART T-learner beside dbarts: ``python -m benchmarks.bart [defaults] [matched] [large]``."""
+"""BART beside dbarts: ``python -m benchmarks.bart [defaults] [matched] [large]``."""
 
 import sys
 import warnings
@@ -63,10 +63,10 @@ def matched() -> None:
     rows = {
         # hetlab runs at least two chains, so both do.
         "hetlab, 200 trees": with_hetlab(
-            study, n_estimators=200, n_chains=2, n_burn_in=100, n_draws=500, thin=1
+            study, kind="t", n_estimators=200, n_chains=2, n_burn_in=100, n_draws=500, thin=1
         ),
         "dbarts, 200 trees": with_dbarts(study, 200, 100, 500, 1, 2, THREADS),
-        "hetlab, 30 trees": with_hetlab(study),
+        "hetlab, 30 trees": with_hetlab(study, kind="t"),
         "dbarts, 30 trees": with_dbarts(study, 30, 30, 300, 2, 4, THREADS),
     }
     show("Matched settings", pd.DataFrame(rows).T)

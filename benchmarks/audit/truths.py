@@ -96,8 +96,12 @@ class Truth:
     @cached_property
     def bounds_on_harm(self) -> list[float]:
         y0, y1 = (np.sort(self.people[name]) for name in ("y0", "y1"))
-        gaps = (np.searchsorted(y1, y0[::100]) - np.searchsorted(y0, y0[::100])) / len(y0)
-        return [max(gaps.max(), 0), min(1 + gaps.min(), 1)]
+        treated_below = np.searchsorted(y1, y0[::100]) / len(y0)
+        below = np.searchsorted(y0, y0[::100]) / len(y0)
+        at_or_below = np.searchsorted(y0, y0[::100], side="right") / len(y0)
+        # Whoever has the same outcome in both arms is not harmed.
+        most = 1 + np.min(treated_below - at_or_below)
+        return [max(np.max(treated_below - below), 0), min(most, 1)]
 
     @cached_property
     def mean_gaps(self) -> np.ndarray:

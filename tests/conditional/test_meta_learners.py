@@ -42,6 +42,18 @@ def test_agrees_with_econml(model, reference):
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-6)
 
 
+def test_the_x_learner_trusts_the_small_arms_imputed_effects():
+    study = hl.simulate.experiment(400, effect="linear", propensity=0.2, random_state=0)
+    x, y, is_treated = study.x.matrix, study.y, study.d == 1
+    mu0, mu1 = (
+        LinearRegression().fit(x[arm], y[arm]).predict(x) for arm in (~is_treated, is_treated)
+    )
+    of_controls, of_treated = np.mean((mu1 - y)[~is_treated]), np.mean((y - mu0)[is_treated])
+    model = hl.XLearner(outcome_model=OLS, effect_model=DummyRegressor()).fit(study)
+    assert abs(of_controls - of_treated) > 0.01
+    np.testing.assert_allclose(model.predict(study.frame), 0.2 * of_controls + 0.8 * of_treated)
+
+
 @pytest.mark.parametrize("learner", [*LEARNERS, hl.StackedLearner])
 def test_the_defaults_learn_a_step_under_confounding(learner):
     study = hl.simulate.experiment(4000, effect="step", confounding=1, random_state=0)
