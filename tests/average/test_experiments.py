@@ -275,12 +275,10 @@ def test_one_arm_may_be_subsampled_with_weights(estimator):
 
 @pytest.mark.parametrize("estimator", [hl.horvitz_thompson, hl.hajek, hl.difference_in_means])
 def test_weighting_alone_refuses_weak_overlap_for_the_rows_that_it_needs(estimator):
-    rng = np.random.default_rng(0)
-    e = np.where(np.arange(2000) < 1000, 0.001, 0.4)
-    d = rng.random(2000) < e
-    frame = pd.DataFrame({"y": d + 0.1 * rng.normal(size=2000), "d": d, "e": e})
+    e = np.repeat([0.001, 0.4], 1000)
+    d = np.arange(2000) % 1000 < 1000 * e
+    frame = pd.DataFrame({"y": d + 5 * e, "d": d, "e": e})
     study = hl.Study(frame, "y", "d", propensity="e")
     with pytest.raises(ValueError, match=r"Overlap is weak.*use aipw"):
         estimator(study)
-    att = estimator(study, target="treated")["att"]
-    assert 0.8 < att.conf_low < 1 < att.conf_high
+    assert estimator(study, target="treated")["att"].estimate == pytest.approx(1)

@@ -235,7 +235,9 @@ def test_stray_spaces_and_unicode_forms_leave_a_cluster_whole(men, csv, stray):
 @pytest.mark.parametrize("stray", ["Sité 0", "sité 0."])
 def test_a_second_spelling_of_a_cluster_is_refused(men, csv, stray):
     with_sites(men, stray).to_csv(csv, index=False)
-    with pytest.raises(ValueError, match=f"holds both '{stray}' and 'sité 0'"):
+    with pytest.raises(
+        ValueError, match="holds both {!r} and {!r}".format(*sorted([stray, "sité 0"]))
+    ):
         run(csv, **TRAINING, CLUSTER="site")
 
 

@@ -20,8 +20,8 @@ FRAGILE = {
 @pytest.mark.parametrize("words", FRAGILE)
 def test_a_fragile_sample_is_cautioned_except_by_the_exact_test(words):
     columns, design = FRAGILE[words]
-    study = hl.Study(FRAME.assign(**columns), "y", "d", **design)
-    assert words in repr(hl.difference_in_means(study))
+    study = hl.Study(FRAME.assign(**columns), "y", "d", ["x1"], **design)
+    assert words in repr(hl.regression_adjustment(study))
     assert "Caution" not in repr(hl.randomization_inference(study, n_draws=19))
 
 
@@ -35,6 +35,6 @@ def test_an_ordinary_sample_is_not():
 def test_known_propensities_are_weak_when_far_apart_and_not_when_merely_small(chances, is_weak):
     rng, e = np.random.default_rng(0), np.tile(chances, 1000)
     frame = pd.DataFrame({"e": e, "d": rng.random(2000) < e, "y": rng.normal(size=2000)})
-    study = hl.Study(frame, "y", "d", propensity="e")
-    assert ("Caution" in repr(hl.hajek(study))) == is_weak
+    study = hl.Study(frame.assign(x=rng.random(2000)), "y", "d", ["x"], propensity="e")
+    assert ("Caution" in repr(hl.regression_adjustment(study))) == is_weak
     assert ("overlap" in hl.check_design(study).findings) == is_weak
