@@ -51,7 +51,10 @@ def assignment_of(study: Study, target: str = "all") -> Assignment:
 
 def comparison_weights(study: Study, target: str = "all") -> Floats:
     """Weight the rows so that each arm stands for the target's rows, stratum by stratum."""
-    assignment = assignment_of(study, target)
+    return _weights_under(assignment_of(study, target), study, target)
+
+
+def _weights_under(assignment: Assignment, study: Study, target: str) -> Floats:
     start = assignment.weights * assignment.stands_for
     if study.varies_in_propensity:
         start = inverse_probability_weights(study, target)
@@ -63,8 +66,8 @@ def compare_arms(
     study: Study, x: Floats, y: Floats, target: str = "all", features: Floats | None = None
 ) -> Regression:
     """Regress on ``x``, which starts with the treatment, so that its effect averages over rows."""
-    weights = comparison_weights(study, target)
-    return assignment_of(study, target).regress(x, y, weights, features)
+    assignment = assignment_of(study, target)
+    return assignment.regress(x, y, _weights_under(assignment, study, target), features)
 
 
 def overlap_weights(study: Study) -> Floats:
