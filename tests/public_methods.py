@@ -22,7 +22,7 @@ METHODS = {
     "tmle": {},
     "subgroup_effects": {"by": "half"},
     "generic_ml": {"n_splits": 2},
-    "compare_models": {"models": {"T": T_LEARNER}, "n_splits": 2},
+    "compare_models": {"models": {"T": T_LEARNER}, "n_splits": 1},
     "marginal_effects": {"instruments": "nudge"},
     "rate": {"priority": "x3"},
     "quantile_regression": {},

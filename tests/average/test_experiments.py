@@ -233,6 +233,16 @@ def test_horvitz_thompson_refuses_sizes_that_the_treatment_changed():
         hl.horvitz_thompson(hl.Study(frame, "y", "d", cluster="g", propensity="strata"))
 
 
+def test_clusters_that_lost_every_row_still_count_in_the_propensity():
+    frame = hl.simulate.experiment(200, n_clusters=20, random_state=0).frame
+    lost = frame["cluster"].isin(frame.query("d == 1")["cluster"].unique()[:3])
+    frame["y"] = (frame["y"] + 100).mask(lost)
+    study = hl.Study(frame, "y", "d", cluster="cluster", propensity="strata", missing="drop")
+    assert set(study.propensity) == {0.5}
+    with pytest.raises(ValueError, match="rows dropped"):
+        hl.horvitz_thompson(study)
+
+
 def test_a_false_claim_of_complete_assignment_is_refused():
     study = hl.Study(hl.datasets.load_nsw(), "re78", "treat", propensity=0.5, assignment="complete")
     with pytest.raises(ValueError, match="would treat 222 of 445 units, but 185"):

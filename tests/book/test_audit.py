@@ -27,7 +27,9 @@ def test_every_method_with_an_interval_was_run_in_full():
     for method, (answered, refused) in pooled.iterrows():
         # A design may be refused with an effect and answered without, or the other way round.
         planned = len(designs_of(method))
-        assert planned * (1 - 2 * refused) - 1 <= answered <= planned, method
+        assert (
+            round(planned * (1 - len(PROBES[method].effects) * refused)) <= answered <= planned
+        ), method
 
 
 def test_the_only_miss_beyond_monte_carlo_error_is_the_one_that_the_page_names():
